@@ -1,0 +1,48 @@
+"""The data of one task, and how tasks talk to each other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nl_spark._typing import Floats, Ints, Mask
+
+
+@dataclass(frozen=True)
+class Block:
+    """A checked part of the graph, or all of it. Nodes are numbered by their place in `ids`.
+
+    Edges have positive weights, no loops and no repeats. A cut edge leads to another block; both
+    blocks list it, sorted by (other block, smaller id, larger id), so they agree on the order.
+    """
+
+    ids: NDArray[Any]  # (n,) ascending: int64, or objects that are str
+    node: Ints  # (rows,) ascending: the node that each row observes
+    features: Floats  # (rows, d)
+    labels: Floats | None  # (rows,) NaN where a row has no label
+    held_out: Mask  # (rows,) the rows that score a lambda instead of being fitted
+    src: Ints  # (m,)
+    dst: Ints  # (m,)
+    weight: Floats  # (m,)
+    index: int = 0
+    cut_node: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # (k,) our end
+    cut_block: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # (k,) the other block
+    cut_weight: Floats = field(default_factory=lambda: np.empty(0))  # (k,)
+
+
+Mail = dict[int, Any]
+Step = Callable[[Block, Any, Mail], tuple[Any, Mail, Any]]
+
+
+class Exchange(Protocol):
+    """Blocks that keep a state from round to round and send each other mail."""
+
+    def round(self, step: Step) -> list[Any]:
+        """Run `step(block, state, inbox) -> (state, outbox, report)` on every block.
+
+        The state is None at first. An outbox is keyed by the receiving block's index (its own is
+        allowed) and arrives in the next round, keyed by the sender's. The reports, which are small,
+        come back in block order.
+        """
