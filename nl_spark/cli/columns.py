@@ -1,0 +1,74 @@
+"""The columns that a job wants of a table, and how they are found among those it has."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from nl_spark.cli.locations import Location
+from nl_spark.errors import InputError
+
+LISTED = 40  # Columns named in a message.
+
+
+class Kind(Enum):
+    """What a column of text is converted to. Parquet columns keep their own types."""
+
+    ID = "id"
+    NUMBER = "number"
+    TIME = "time"
+    TEXT = "text"
+
+
+@dataclass(frozen=True)
+class Request:
+    location: Location
+    kinds: Mapping[str, Kind]
+    optional: frozenset[str] = frozenset()
+
+    def matches(self, present: Sequence[str]) -> dict[str, list[int]]:
+        """Each wanted name's positions: as it is spelt, or else in any letter case."""
+        exact = _positions(present)
+        loose = _positions([_fold(name) for name in present])
+        return {name: exact.get(name) or loose.get(_fold(name), []) for name in self.kinds}
+
+    def missing(self, present: Sequence[str]) -> list[str]:
+        absent = [name for name, found in self.matches(present).items() if not found]
+        return [name for name in absent if name not in self.optional]
+
+    def respell(self, present: Sequence[str]) -> list[str]:
+        """The table's column names, with the wanted ones spelt as they were asked for."""
+        if missing := self.missing(present):
+            raise InputError(
+                f"{self.location} has no column {listing(missing)}; it has {listing(present)}"
+            )
+        names = list(present)
+        for name, found in self.matches(present).items():
+            if len(found) > 1:
+                raise InputError(f"{self.location} has {len(found)} columns named {name!r}")
+            if found:
+                names[found[0]] = name
+        return _distinct(names, keep=self.kinds)
+
+
+def listing(names: Sequence[str]) -> str:
+    return ", ".join([repr(name[:60]) for name in names[:LISTED]] + ["..."] * (len(names) > LISTED))
+
+
+def _fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _positions(names: Sequence[str]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        positions.setdefault(name, []).append(position)
+    return positions
+
+
+def _distinct(names: Sequence[str], keep: Mapping[str, Kind]) -> list[str]:
+    """Number the other columns that are unnamed or repeated, which Spark could not tell apart."""
+    positions = _positions([_fold(name) for name in names])
+    return [
+        name if name in keep or (name and len(positions[_fold(name)]) == 1) else f"{name}_c{index}"
+        for index, name in enumerate(names)
+    ]

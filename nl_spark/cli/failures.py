@@ -1,0 +1,15 @@
+"""Why a job can fail, and the exit code that tells a scheduler which it was."""
+
+from nl_spark.errors import InputError
+
+
+class NotConvergedError(Exception):
+    """A solve stopped at its limit, so its result is not published."""
+
+
+class SetupError(Exception):
+    """The machine lacks something that the job needs."""
+
+
+BAD_INPUT = 2  # As for a wrong flag. Python itself exits with 1 on an unexpected error.
+EXIT_CODES = {InputError: BAD_INPUT, NotConvergedError: 3, SetupError: 4}
