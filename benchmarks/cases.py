@@ -1,0 +1,113 @@
+"""Seeded problems for the benchmarks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.spatial import cKDTree
+
+from nl_spark import losses
+
+
+@dataclass(frozen=True)
+class Case:
+    loss: losses.Loss
+    adjacency: sp.csr_matrix  # upper triangle
+    features: np.ndarray
+    labels: np.ndarray | None = None
+    node: np.ndarray | None = None
+
+
+def from_pairs(n: int, src: np.ndarray, dst: np.ndarray) -> sp.csr_matrix:
+    """Return the upper triangle of the simple graph with these edges, with unit weights."""
+    listed = sp.coo_matrix((np.ones(len(src)), (src, dst)), shape=(n, n))
+    return (sp.triu(listed + listed.T, 1) > 0).astype(float).tocsr()
+
+
+def nearest(points: np.ndarray, k: int, weigh: Callable[[np.ndarray], np.ndarray]) -> sp.csr_matrix:
+    """Return the union k-nearest-neighbour graph, weighted by `weigh(distances)`."""
+    found = cKDTree(points).query(points, k + 1)[1]
+    graph = from_pairs(len(points), np.repeat(np.arange(len(points)), k + 1), found.ravel()).tocoo()
+    graph.data = weigh(np.linalg.norm(points[graph.row] - points[graph.col], axis=1))
+    return graph.tocsr()
+
+
+def mixture(n: int, p: int, seed: int = 0) -> Case:
+    """Ten centres from N(0, 4²) with unit noise; ten neighbours with Gaussian weights."""
+    rng = np.random.default_rng(seed)
+    points = rng.normal(0, 4, (10, p))[rng.integers(10, size=n)] + rng.normal(size=(n, p))
+    graph = nearest(points, 10, lambda d: np.exp(-(d**2) / (2 * np.mean(d**2))))
+    return Case(losses.SquaredDistance(), graph, points)
+
+
+def image(side: int, seed: int = 0) -> Case:
+    """Overlapping coloured discs on a gradient, with noise, on a four-neighbour grid."""
+    rng = np.random.default_rng(seed)
+    where = np.indices((side, side)).reshape(2, -1).T / side
+    colour = 0.3 + 0.4 * where @ rng.random((2, 3)) / 2
+    for _ in range(40):
+        inside = np.linalg.norm(where - rng.random(2), axis=1) < rng.uniform(0.02, 0.2)
+        colour[inside] = rng.random(3)
+    index = np.arange(side * side).reshape(side, side)
+    src, dst = (
+        np.r_[index[:-1].ravel(), index[:, :-1].ravel()],
+        np.r_[index[1:].ravel(), index[:, 1:].ravel()],
+    )
+    noisy = colour + 0.1 * rng.normal(size=colour.shape)
+    return Case(losses.SquaredDistance(), from_pairs(side * side, src, dst), noisy)
+
+
+def chain(n: int, seed: int = 0) -> Case:
+    """A noisy step function with about a thousand points a step."""
+    rng = np.random.default_rng(seed)
+    level = rng.normal(0, 2, n)[np.cumsum(rng.random(n) < 1e-3)]
+    graph = from_pairs(n, np.arange(n - 1), np.arange(1, n))
+    return Case(losses.SquaredDistance(), graph, (level + rng.normal(size=n))[:, None])
+
+
+def regular(n: int, p: int, seed: int = 0) -> Case:
+    """Standard normal data on a random 3-regular graph (its few loops and repeats dropped)."""
+    rng = np.random.default_rng(seed)
+    ends = rng.permutation(np.repeat(np.arange(n), 3)).reshape(2, -1)
+    return Case(losses.SquaredDistance(), from_pairs(n, *ends), rng.normal(size=(n, p)))
+
+
+def power_law(n: int, p: int, seed: int = 0) -> Case:
+    """Standard normal data on a graph whose degrees follow a power law of exponent 2.5."""
+    rng = np.random.default_rng(seed)
+    chance = np.arange(1, n + 1) ** (-2 / 3)
+    dst = rng.permutation(n)[rng.choice(n, 3 * n, p=chance / chance.sum())]
+    graph = from_pairs(n, np.repeat(np.arange(n), 3), dst)
+    return Case(losses.SquaredDistance(), graph, rng.normal(size=(n, p)))
+
+
+def houses(n: int, raw: bool, seed: int = 0) -> Case:
+    """Sales in towns whose districts have their own prices; raw is square feet and dollars."""
+    rng = np.random.default_rng(seed)
+    where = rng.uniform(0, 40, (12, 2))[rng.integers(12, size=n)] + rng.normal(0, 3, (n, 2))
+    district = cKDTree(where[:60]).query(where)[1]
+    area = rng.lognormal(7.3, 0.35, n).round()
+    beds = np.clip(np.round(area / 550 + rng.normal(0, 0.6, n)), 1, 7)
+    baths = np.clip(np.round(area / 800 + rng.normal(0, 0.4, n)), 1, 5)
+    price = rng.normal(130, 35, 60)[district] * area + rng.normal(3e4, 2e4, 60)[district]
+    price += 4e3 * baths + rng.normal(0, 2.5e4, n)
+    features = np.column_stack([beds, baths, area])
+    if not raw:
+        features = (features - features.mean(axis=0)) / features.std(axis=0)
+        price = (price - price.mean()) / price.std()
+    graph = nearest(where, 5, lambda d: 1 / (d + 0.1))
+    return Case(losses.LeastSquares(ridge=0.5), graph, features, price)
+
+
+def communities(loss: losses.Loss, n: int, seed: int = 0) -> Case:
+    """Groups of 100 that share a classifier of 5 features; 5 rows a node, a tenth of edges stray."""
+    rng = np.random.default_rng(seed)
+    src = np.repeat(np.arange(n), 4)
+    within = src // 100 * 100 + rng.integers(100, size=len(src))
+    dst = np.where(rng.random(len(src)) < 0.1, rng.integers(n, size=len(src)), within)
+    node = np.repeat(np.arange(n), 5)
+    features = rng.normal(size=(len(node), 5))
+    truth = rng.normal(size=(n // 100, 6))[node // 100]
+    margin = (features * truth[:, :-1]).sum(axis=1) + truth[:, -1] + rng.normal(size=len(node))
+    return Case(loss, from_pairs(n, src, dst), features, np.sign(margin), node)

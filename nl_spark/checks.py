@@ -1,0 +1,73 @@
+"""Checks on arrays that the array API and the Spark tasks share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.errors import SHOWN, InputError, few
+
+RULES = ("sum", "mean", "min", "max")
+
+
+def refuse(bad: Mask, ids: NDArray[Any], cause: str) -> None:
+    """Raise if any entry is bad, naming the ids of a few."""
+    if bad.any():
+        raise InputError(f"{cause}, at ids {few(np.unique(ids[bad])[: SHOWN + 1].tolist())}")
+
+
+def check_rule(combine: str | None) -> None:
+    """Refuse an unknown rule for repeated edges."""
+    if combine is not None and combine not in RULES:
+        raise InputError(f"combine must be one of {', '.join(RULES)}, not {combine!r}")
+
+
+def simple_edges(
+    ids: NDArray[Any],
+    src: Ints,
+    dst: Ints,
+    weight: Floats,
+    combine: str | None,
+    column: str = "adjacency",
+) -> tuple[Ints, Ints, Floats]:
+    """Return each undirected edge once, sorted, with src < dst, without loops and zero weights.
+
+    `src` and `dst` are places in `ids`; `column` names the weights in errors.
+    """
+
+    def refuse_edges(bad: Mask, cause: str) -> None:
+        if bad.any():
+            ends = (ids[end[bad][: SHOWN + 1]].tolist() for end in (src, dst))
+            raise InputError(f"{column} {cause}, at edges {few(zip(*ends, strict=True))}")
+
+    check_rule(combine)
+    refuse_edges(~((weight >= 0) & (weight < np.inf)), "has negative, NaN or infinite weights")
+    key = np.minimum(src, dst).astype(np.int64) * len(ids) + np.maximum(src, dst)
+    order = np.flatnonzero(src != dst)
+    order = order[np.argsort(key[order], kind="stable")]
+    key, weight = key[order], weight[order]
+    first = np.flatnonzero(np.diff(key, prepend=-1))
+    src, dst = np.divmod(key[first], len(ids))
+    if len(first) < len(key):
+        low, high = np.minimum.reduceat(weight, first), np.maximum.reduceat(weight, first)
+        if combine is None:  # the two directions of a computed weight may differ by rounding
+            refuse_edges(
+                high - low > 1e-12 * high,
+                f"gives repeated edges different weights (set combine to {', '.join(RULES)})",
+            )
+        if combine in ("sum", "mean"):
+            repeats = np.diff(first, append=len(key)) if combine == "mean" else 1
+            weight = np.add.reduceat(weight, first) / repeats
+        else:
+            weight = low if combine == "min" else high
+    kept = weight > 0
+    return src[kept], dst[kept], weight[kept]
+
+
+def check_classes(labels: Floats, ids: NDArray[Any], column: str = "labels") -> None:
+    """Refuse labels that are not all ±1 or all 0/1. NaN is no label; `ids` has each row's node."""
+    known = np.isin(labels, (-1, 0, 1)) | np.isnan(labels)
+    refuse(~known, ids, f"{column} must hold two classes, written as ±1 or 0/1")
+    if (labels == -1).any():
+        refuse(labels == 0, ids, f"{column} mixes −1 and 0; write the classes as ±1 or as 0/1")

@@ -1,0 +1,40 @@
+"""The costs of nodes: built in, or a user's own."""
+
+from typing import Any
+
+from nl_spark import registry
+from nl_spark.losses.absolute_distance import AbsoluteDistance
+from nl_spark.losses.base import Costs, Loss, Rows
+from nl_spark.losses.cvxpy_cost import Cvxpy
+from nl_spark.losses.hinge import Hinge
+from nl_spark.losses.least_squares import LeastSquares
+from nl_spark.losses.logistic import Logistic
+from nl_spark.losses.prox_cost import Prox
+from nl_spark.losses.sparse_distance import SparseDistance
+from nl_spark.losses.squared_distance import SquaredDistance
+
+__all__ = [
+    "NAMES",
+    "AbsoluteDistance",
+    "Costs",
+    "Cvxpy",
+    "Hinge",
+    "LeastSquares",
+    "Logistic",
+    "Loss",
+    "Prox",
+    "Rows",
+    "SparseDistance",
+    "SquaredDistance",
+    "named",
+]
+
+NAMES: dict[str, type[Loss]] = {
+    str(loss.name): loss
+    for loss in (SquaredDistance, AbsoluteDistance, SparseDistance, LeastSquares, Hinge, Logistic)
+}
+
+
+def named(name: str, **options: Any) -> Loss:
+    """Return the built-in loss of that name. Options that are None keep their defaults."""
+    return registry.build("loss", NAMES, name, options)

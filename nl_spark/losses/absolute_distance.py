@@ -1,0 +1,76 @@
+"""Absolute distance to a node's rows: clustering that outliers cannot drag."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.jit import kernel
+from nl_spark.losses.base import Costs, Loss, Rows, admit_to_box
+
+
+@dataclass(frozen=True)
+class AbsoluteDistance(Loss):
+    """The sum of ‖x − a‖₁ over a node's rows a."""
+
+    name = "absolute-distance"
+
+    def bind(self, rows: Rows) -> Costs:
+        return _Costs(rows)
+
+
+class _Costs(Costs):
+    has_conjugate = True
+
+    def __init__(self, rows: Rows) -> None:
+        self.n, self.p = rows.n, rows.features.shape[1]
+        self.rows = rows
+        # Coordinates are independent, so each is sorted by itself within each node.
+        self.knots = rows.features
+        if rows.count.max() > 1:
+            node = np.broadcast_to(rows.node[:, None], self.knots.shape)
+            self.knots = np.take_along_axis(self.knots, np.lexsort((self.knots, node), axis=0), 0)
+
+    def value(self, x: Floats) -> Floats:
+        return self.rows.total(np.abs(x[self.rows.node] - self.knots).sum(axis=1))
+
+    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
+        _prox(self.rows.start, self.knots, v, rho, out)
+
+    def minimiser(self) -> Floats:
+        start, seen = self.rows.start, self.rows.count > 0
+        twice_middle = (start[:-1] + start[1:] - 1)[seen]
+        x = np.zeros((self.n, self.p))
+        x[seen] = (self.knots[twice_middle // 2] + self.knots[(twice_middle + 1) // 2]) / 2
+        return x
+
+    def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
+        reach = self.rows.count[:, None]
+        return admit_to_box(s, -reach, reach, cell, k)
+
+    def fenchel(self, x: Floats, s: Floats) -> Floats:
+        # The best split of s among the knots gives +1 to the lowest ones and −1 to the highest.
+        node = self.rows.node
+        rank = (np.arange(len(node)) - self.rows.start[node])[:, None]
+        sign = np.clip((s + self.rows.count[:, None])[node] - 2 * rank - 1, -1, 1)
+        offset = x[node] - self.knots
+        return self.rows.total((np.abs(offset) - sign * offset).sum(axis=1))
+
+
+@kernel
+def _prox(start: Ints, knots: Floats, v: Floats, rho: Floats, out: Floats) -> None:
+    for i in range(len(v)):
+        first, end = start[i], start[i + 1]
+        step = 1 / rho[i]
+        for k in range(v.shape[1]):
+            # Bisect for the first knot r that is not below the answer; the slope just under it
+            # is (r − first) − (end − r).
+            r, above = first, end
+            while r < above:
+                middle = (r + above) // 2
+                if knots[middle, k] < v[i, k] - step * (2 * middle + 2 - first - end):
+                    r = middle + 1
+                else:
+                    above = middle
+            free = v[i, k] - step * (2 * r - first - end)
+            out[i, k] = min(free, knots[r, k]) if r < end else free

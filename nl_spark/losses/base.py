@@ -1,0 +1,145 @@
+"""What the solver asks of a loss."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.errors import InputError
+from nl_spark.vectors import ratio, sums
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The observations of n nodes, sorted by node. A node may have none."""
+
+    node: Ints  # (rows,)
+    features: Floats  # (rows, d)
+    labels: Floats | None  # (rows,)
+    copies: Floats  # (n,) how often each node pays the terms that count once per node, like ridge
+
+    @property
+    def n(self) -> int:
+        return len(self.copies)
+
+    @cached_property
+    def count(self) -> Floats:
+        """The number of rows of each node."""
+        return np.bincount(self.node, minlength=self.n).astype(np.float64)
+
+    @cached_property
+    def start(self) -> Ints:
+        """Node i owns the rows start[i]:start[i + 1]."""
+        return np.concatenate([[0], np.cumsum(self.count)]).astype(np.int64)
+
+    def total(self, per_row: Floats) -> Floats:
+        """Sum a number per row over each node."""
+        return np.bincount(self.node, per_row, self.n).astype(np.float64)
+
+    def merged(self, group: Ints, k: int) -> "Rows":
+        """Give the rows of node i to node group[i] of k."""
+        node = group[self.node].astype(np.int64)
+        order = np.argsort(node, kind="stable")
+        labels = None if self.labels is None else self.labels[order]
+        return Rows(node[order], self.features[order], labels, np.bincount(group, self.copies, k))
+
+
+class NodeError(InputError):
+    """The costs of some nodes cannot be used. The solver adds their ids to the message."""
+
+    def __init__(self, cause: str, nodes: Ints) -> None:
+        super().__init__(cause, nodes)
+        self.cause, self.nodes = cause, nodes
+
+
+class Costs(ABC):
+    """The convex costs f_i of n nodes on vectors of p numbers. A node with no row costs nothing."""
+
+    n: int
+    p: int
+    #: Whether `admissible` and `fenchel` exist, and with them a duality gap. f_i must then be >= 0.
+    has_conjugate = False
+
+    @abstractmethod
+    def value(self, x: Floats) -> Floats:
+        """Return f_i(x_i), shape (n,), for x of shape (n, p)."""
+
+    @abstractmethod
+    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
+        """Write argmin_x f_i(x) + (rho_i / 2) ‖x − v_i‖² to `out`; every rho_i is positive."""
+
+    @abstractmethod
+    def minimiser(self) -> Floats:
+        """Return each node's own best x. An approximation will do: the solver refines it."""
+
+    def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
+        """Move the slopes s (n, p) to where the conjugates are finite, keeping each cell's sum.
+
+        Returns the new slopes and which of the k cells could keep their sum, or None if the
+        conjugates are finite everywhere.
+        """
+        raise NotImplementedError
+
+    def fenchel(self, x: Floats, s: Floats) -> Floats:
+        """Bound f_i(x_i) + f_i*(s_i) − s_i·x_i from above, tightly near the optimum.
+
+        The slopes s are admissible, as zero always is. No term is negative.
+        """
+        raise NotImplementedError
+
+    def unbounded(self, component: Ints, k: int) -> Mask:
+        """Tell which of k groups of nodes approach their least total cost only at infinity."""
+        return np.zeros(k, bool)
+
+
+class Loss(ABC):
+    """A recipe for the cost of a node, given its rows."""
+
+    name: ClassVar[str | None] = None
+    #: Whether rows have labels. A row without one is then left out.
+    supervised: bool = False
+    #: Whether x is a slope for each feature followed by an intercept.
+    linear: ClassVar[bool] = False
+    #: Whether labels are two classes, written ±1 or 0/1.
+    classifies: ClassVar[bool] = False
+    #: Whether binding merged rows gives the sum of the merged nodes' costs.
+    additive: ClassVar[bool] = True
+
+    @abstractmethod
+    def bind(self, rows: Rows) -> Costs:
+        """Return the costs of the nodes that these rows observe."""
+
+    def predict(self, x: Floats, features: Floats) -> Floats:
+        """Apply the linear models x (rows, d + 1): a value, or a class as 1.0 or 0.0."""
+        value = np.einsum("ij,ij->i", x[:, :-1], features) + x[:, -1]
+        return np.heaviside(value, 0.0) if self.classifies else value
+
+
+def require_non_negative(name: str, value: object) -> None:
+    """Refuse a setting that is not a finite number of zero or more."""
+    if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+        raise InputError(f"{name} must be a finite number of zero or more, not {value!r}")
+
+
+def admit_to_box(s: Floats, low: Floats, high: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
+    """Serve `Costs.admissible` where the conjugates are finite on boxes, which may be unbounded."""
+    clipped = np.clip(s, low, high)
+    excess = sums(s - clipped, cell, k)
+    wanted = excess[cell]
+    room = np.minimum(np.where(wanted > 0, high - clipped, clipped - low), np.abs(wanted))
+    capacity = sums(room, cell, k)
+    rounding = 1e-14 * sums(np.abs(s), cell, k)
+    share = np.clip(ratio(excess, capacity), -1, 1)
+    return clipped + room * share[cell], (capacity + rounding >= np.abs(excess)).all(axis=1)
+
+
+def admit_to_observed(s: Floats, rows: Rows, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
+    """Serve `Costs.admissible` where only the nodes without rows have a restricted conjugate."""
+    if rows.count.all():
+        return None
+    reach = np.where(rows.count > 0, np.inf, 0.0)[:, None]
+    return admit_to_box(s, -reach, reach, cell, k)

@@ -1,0 +1,181 @@
+"""Ridge regression with a free intercept: the paper's house prices."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.jit import kernel, width
+from nl_spark.losses.base import Costs, Loss, Rows, admit_to_observed, require_non_negative
+from nl_spark.vectors import dots, means, norms, ratio, sums
+
+
+@dataclass(frozen=True)
+class LeastSquares(Loss):
+    """The sum of (w·a + b − y)² over a node's rows, plus ridge ‖w‖² once; x is w, then b."""
+
+    name = "least-squares"
+    supervised = True
+    linear = True
+    ridge: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_non_negative("ridge", self.ridge)
+
+    def bind(self, rows: Rows) -> Costs:
+        return _Costs(rows, self.ridge)
+
+
+class _Costs(Costs):
+    """count (u·x − ȳ)² + (w − best)ᵀ (Σ energy · axis axisᵀ + ridge) (w − best) + least.
+
+    u is the node's mean row followed by 1, and the axes are the principal ones of its centred rows.
+    This form is never negative, keeps its accuracy in raw units, is no larger than the rows, and
+    has a closed prox for every rho.
+    """
+
+    has_conjugate = True
+
+    def __init__(self, rows: Rows, ridge: float) -> None:
+        assert rows.labels is not None
+        self.n, self.p = rows.n, rows.features.shape[1] + 1
+        self.rows, self.has_ridge, self.ridge = rows, ridge > 0, ridge * rows.copies
+        mean = means(np.column_stack([rows.features, rows.labels]), rows.node, self.n)
+        self.u, self.mean_label = np.column_stack([mean[:, :-1], np.ones(self.n)]), mean[:, -1]
+        self.mean_label = np.ascontiguousarray(self.mean_label)
+        centred = rows.features - mean[rows.node, :-1]
+        labels = rows.labels - self.mean_label[rows.node]
+        self.owner, self.axes, self.energy = _principal_axes(rows, centred)
+        self.first_axis = np.searchsorted(self.owner, np.arange(self.n + 1))
+
+        pull = self._along(sums(centred * labels[:, None], rows.node, self.n))
+        self.best = self._combine(pull / (self.energy + self.ridge[self.owner]))
+        misfit = dots(centred, self.best[rows.node]) - labels
+        self.least = rows.total(misfit**2) + self.ridge * dots(self.best, self.best)
+
+    def value(self, x: Floats) -> Floats:
+        return self._quadratic(self._mean_error(x), x[:, :-1] - self.best) + self.least
+
+    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
+        nodes = (self.rows.count, self.u, self.mean_label, self.best, self.ridge)
+        axes = (self.first_axis, self.axes, self.energy)
+        _prox(width(self.p), *nodes, *axes, v, rho, np.empty(self.p), out)
+
+    def minimiser(self) -> Floats:
+        x = np.column_stack([self.best, self.mean_label - dots(self.best, self.u[:, :-1])])
+        if not self.has_ridge:  # slide along the solutions to the one of least norm
+            free = self._across(self.u[:, :-1])
+            slide = x[:, -1] / (1 + dots(free, free))
+            x[:, :-1] += free * slide[:, None]
+            x[:, -1] = slide
+        return x
+
+    def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
+        if self.has_ridge:
+            return admit_to_observed(s, self.rows, cell, k)
+        # Only the Hessian's range is admissible. A step common to a cell restores the cell's sum.
+        kept = self._hessian_times(self._step_for(s))
+        pooled = _Costs(self.rows.merged(cell, k), 0.0)
+        for _ in range(2):  # the second pass removes the rounding error of the first
+            kept += self._hessian_times(pooled._step_for(sums(s - kept, cell, k))[cell])
+        return kept, norms(sums(s - kept, cell, k)) <= 1e-12 * np.bincount(cell, norms(s), k)
+
+    def fenchel(self, x: Floats, s: Floats) -> Floats:
+        mean_error, slopes = self._where_slope_is(s)
+        slopes = x[:, :-1] - self.best - slopes
+        return self._quadratic(self._mean_error(x) - mean_error, slopes)
+
+    def _mean_error(self, x: Floats) -> Floats:
+        return dots(self.u, x) - self.mean_label
+
+    def _quadratic(self, mean_error: Floats, slopes: Floats) -> Floats:
+        scatter = np.bincount(self.owner, self.energy * self._along(slopes) ** 2, self.n)
+        return self.rows.count * mean_error**2 + scatter + self.ridge * dots(slopes, slopes)
+
+    def _where_slope_is(self, s: Floats) -> tuple[Floats, Floats]:
+        """Return u·x − ȳ and w − best at a point where the gradient is s."""
+        pull = (s[:, :-1] - s[:, -1:] * self.u[:, :-1]) / 2
+        slopes = self._combine(self._along(pull) / (self.energy + self.ridge[self.owner]))
+        slopes += ratio(self._across(pull), self.ridge[:, None])
+        return ratio(s[:, -1], 2 * self.rows.count), slopes
+
+    def _step_for(self, s: Floats) -> Floats:
+        """Return a step that changes the gradient by s, or by its admissible part."""
+        mean_error, slopes = self._where_slope_is(s)
+        return np.column_stack([slopes, mean_error - dots(slopes, self.u[:, :-1])])
+
+    def _hessian_times(self, step: Floats) -> Floats:
+        product = self.u * (self.rows.count * dots(self.u, step))[:, None]
+        product[:, :-1] += self._combine(self.energy * self._along(step[:, :-1]))
+        product[:, :-1] += self.ridge[:, None] * step[:, :-1]
+        return 2 * product
+
+    def _along(self, slopes: Floats) -> Floats:
+        return dots(self.axes, slopes[self.owner])
+
+    def _combine(self, amounts: Floats) -> Floats:
+        return sums(self.axes * amounts[:, None], self.owner, self.n)
+
+    def _across(self, slopes: Floats) -> Floats:
+        return slopes - self._combine(self._along(slopes))
+
+
+def _principal_axes(rows: Rows, centred: Floats) -> tuple[Ints, Floats, Floats]:
+    """Return the owner, unit direction and sum of squares of all axes, sorted by owner."""
+    d = centred.shape[1]
+    owners, axes, lengths = [np.empty(0, np.int64)], [np.empty((0, d))], [np.empty(0)]
+    noise = 1e-14 * np.sqrt(rows.total(dots(rows.features, rows.features)))
+    for count in np.unique(rows.count[rows.count > 1]).astype(int):  # one batch for each count
+        nodes = np.flatnonzero(rows.count == count)
+        batch = centred[rows.start[nodes, None] + np.arange(count)]
+        _, length, axis = np.linalg.svd(batch, full_matrices=False)
+        real = length > noise[nodes, None]
+        owners.append(nodes[np.nonzero(real)[0]])
+        axes.append(axis[real])
+        lengths.append(length[real])
+    owner = np.concatenate(owners)
+    order = np.argsort(owner, kind="stable")
+    return owner[order], np.concatenate(axes)[order], np.concatenate(lengths)[order] ** 2
+
+
+@kernel
+def _prox(
+    width: tuple[int, ...],
+    count: Floats,
+    u: Floats,
+    mean_label: Floats,
+    best: Floats,
+    ridge: Floats,
+    first_axis: Ints,
+    axes: Floats,
+    energy: Floats,
+    v: Floats,
+    rho: Floats,
+    give: Floats,
+    out: Floats,
+) -> None:
+    """Solve without the mean's term, then add it by Sherman–Morrison along `give`."""
+    d = (len(width) or v.shape[1]) - 1
+    for i in range(len(v)):
+        half = rho[i] / 2
+        soft = 1 / (half + ridge[i])
+        for k in range(d):
+            out[i, k] = best[i, k] + half * soft * (v[i, k] - best[i, k])
+            give[k] = soft * u[i, k]
+        for a in range(first_axis[i], first_axis[i + 1]):
+            stiffer = soft * energy[a] / (half + ridge[i] + energy[a])
+            v_along, u_along = 0.0, 0.0
+            for k in range(d):
+                v_along += axes[a, k] * (v[i, k] - best[i, k])
+                u_along += axes[a, k] * u[i, k]
+            for k in range(d):
+                out[i, k] -= half * stiffer * v_along * axes[a, k]
+                give[k] -= stiffer * u_along * axes[a, k]
+        error, compliance = v[i, d] - mean_label[i], 1 / half
+        for k in range(d):
+            error += u[i, k] * out[i, k]
+            compliance += u[i, k] * give[k]
+        force = count[i] * error / (1 + count[i] * compliance)
+        for k in range(d):
+            out[i, k] -= force * give[k]
+        out[i, d] = v[i, d] - force / half

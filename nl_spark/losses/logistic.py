@@ -1,0 +1,70 @@
+"""Logistic regression."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.jit import inline, kernel
+from nl_spark.losses.base import Costs, Rows
+from nl_spark.losses.margin import MarginCosts, MarginLoss, ascend
+
+
+@dataclass(frozen=True)
+class Logistic(MarginLoss):
+    """The sum of log(1 + exp(−y (w·a + b))) over a node's rows, plus ridge ‖w‖² once.
+
+    A component with only one class has no minimiser. It gets zero slopes and the intercept ±40,
+    where its cost of 4e-18 a row counts as zero.
+    """
+
+    name = "logistic"
+
+    def bind(self, rows: Rows) -> Costs:
+        return _Costs(rows, self.ridge)
+
+
+@inline
+def _best_pull(rest: float, give: float, pull: float) -> float:
+    """Solve margin = rest + give / (1 + exp(margin)) by Newton's method.
+
+    The equation is convex below zero and concave above, so the iteration cannot go astray while it
+    stays on the root's side of zero.
+    """
+    side = 1.0 if rest + give / 2 > 0 else -1.0
+    margin = rest + give * pull
+    for _ in range(100):
+        margin = side * max(side * margin, 0.0)
+        pull = 1 / (1 + np.exp(margin))
+        bend = pull * (1 - pull)
+        step = (rest + give * pull - margin) / (1 + give * bend)
+        if abs(step) < 1e-5:
+            return pull - bend * step
+        margin += step
+    return pull
+
+
+@kernel
+def _ascend(*arrays: Any) -> None:
+    ascend(_best_pull, arrays)
+
+
+class _Costs(MarginCosts):
+    certain = 40.0
+    ascend = staticmethod(_ascend)
+
+    def row_loss(self, margin: Floats) -> Floats:
+        tail = np.where(margin < self.certain, np.log1p(np.exp(-np.abs(margin))), 0)
+        return np.maximum(-margin, 0) + tail
+
+    def row_gap(self, margin: Floats, pull: Floats) -> Floats:
+        tiny = np.finfo(np.float64).tiny
+        entropy = pull * np.log(pull + tiny) + (1 - pull) * np.log(1 - pull + tiny)
+        return np.maximum(self.row_loss(margin) + pull * margin + entropy, 0)
+
+    def unbounded(self, component: Ints, k: int) -> Mask:
+        positives, negatives = (
+            np.bincount(component, c, k) > 0 for c in (self.positives, self.negatives)
+        )
+        return positives != negatives

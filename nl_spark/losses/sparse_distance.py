@@ -1,0 +1,67 @@
+"""Squared distance plus a norm that pulls x to exactly zero: the paper's event detection."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.jit import kernel
+from nl_spark.losses.base import Costs, Loss, Rows, require_non_negative
+from nl_spark.losses.squared_distance import Bowls
+from nl_spark.vectors import dots, norms, ratio
+
+
+@dataclass(frozen=True)
+class SparseDistance(Loss):
+    """The sum of ‖x − a‖² over a node's rows a, plus mu ‖x‖ once."""
+
+    name = "sparse-distance"
+    mu: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_non_negative("mu", self.mu)
+
+    def bind(self, rows: Rows) -> Costs:
+        return _Costs(Bowls(rows, curvature=2.0), self.mu * rows.copies)
+
+
+class _Costs(Costs):
+    has_conjugate = True
+
+    def __init__(self, bowls: Bowls, mu: Floats) -> None:
+        self.n, self.p = bowls.n, bowls.p
+        self.bowls, self.mu = bowls, mu
+
+    def value(self, x: Floats) -> Floats:
+        return self.bowls.value(x) + self.mu * norms(x)
+
+    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
+        self.bowls.prox(v, rho, out)
+        _shrink(out, self.mu / (self.bowls.mass + rho))
+
+    def minimiser(self) -> Floats:
+        return self._where_slope_is(np.zeros((1, 1)))
+
+    def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
+        return self.bowls.admissible(s, cell, k)
+
+    def fenchel(self, x: Floats, s: Floats) -> Floats:
+        bowls_share = self.bowls.mass[:, None] * (self._where_slope_is(s) - self.bowls.centre)
+        norm_term = np.maximum(self.mu * norms(x) - dots(s - bowls_share, x), 0)
+        return self.bowls.fenchel(x, bowls_share) + norm_term
+
+    def _where_slope_is(self, s: Floats) -> Floats:
+        x = self.bowls.centre + ratio(s, self.bowls.mass[:, None])
+        _shrink(x, ratio(self.mu, self.bowls.mass))
+        return x
+
+
+@kernel
+def _shrink(x: Floats, by: Floats) -> None:
+    for i in range(len(x)):
+        square = 0.0
+        for k in range(x.shape[1]):
+            square += x[i, k] ** 2
+        keep = 1 - by[i] / np.sqrt(square) if square > by[i] ** 2 else 0.0
+        for k in range(x.shape[1]):
+            x[i, k] *= keep

@@ -1,0 +1,79 @@
+"""Squared distance to a node's rows: convex clustering and total-variation denoising."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.jit import kernel, width
+from nl_spark.losses.base import Costs, Loss, Rows, admit_to_observed
+from nl_spark.vectors import means, ratio
+
+
+@dataclass(frozen=True)
+class SquaredDistance(Loss):
+    """The sum of (1/2) ‖x − a‖² over a node's rows a."""
+
+    name = "squared-distance"
+
+    def bind(self, rows: Rows) -> Costs:
+        return Bowls(rows, curvature=1.0)
+
+
+class Bowls(Costs):
+    """(curvature / 2) Σ ‖x − a‖², held as (mass / 2) ‖x − centre‖² + least."""
+
+    has_conjugate = True
+
+    def __init__(self, rows: Rows, curvature: float) -> None:
+        self.n, self.p = rows.n, rows.features.shape[1]
+        self.rows = rows
+        self.mass = curvature * rows.count
+        if (rows.count == 1).all():
+            self.centre, self.least = rows.features, np.zeros(self.n)
+        else:
+            self.centre = means(rows.features, rows.node, self.n)
+            spread = np.square(rows.features - self.centre[rows.node]).sum(axis=1)
+            self.least = curvature / 2 * rows.total(spread)
+
+    def value(self, x: Floats) -> Floats:
+        return self.mass / 2 * self._squared_distance(x, x, np.zeros(self.n)) + self.least
+
+    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
+        _prox(width(self.p), self.centre, self.mass, v, rho, out)
+
+    def minimiser(self) -> Floats:
+        return self.centre.copy()
+
+    def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
+        return admit_to_observed(s, self.rows, cell, k)
+
+    def fenchel(self, x: Floats, s: Floats) -> Floats:
+        return self.mass / 2 * self._squared_distance(x, s, ratio(np.ones(1), self.mass))
+
+    def _squared_distance(self, x: Floats, shift: Floats, amount: Floats) -> Floats:
+        out = np.empty(self.n)
+        _squared_distance(x, self.centre, shift, amount, out)
+        return out
+
+
+@kernel
+def _squared_distance(
+    x: Floats, centre: Floats, shift: Floats, amount: Floats, out: Floats
+) -> None:
+    for i in range(len(x)):
+        total = 0.0
+        for k in range(x.shape[1]):
+            total += (x[i, k] - centre[i, k] - amount[i] * shift[i, k]) ** 2
+        out[i] = total
+
+
+@kernel
+def _prox(
+    width: tuple[int, ...], centre: Floats, mass: Floats, v: Floats, rho: Floats, out: Floats
+) -> None:
+    p = len(width) or v.shape[1]
+    for i in range(len(v)):
+        share = rho[i] / (mass[i] + rho[i])
+        for k in range(p):
+            out[i, k] = centre[i, k] + share * (v[i, k] - centre[i, k])

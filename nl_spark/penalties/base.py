@@ -1,0 +1,58 @@
+"""What the solver asks of an edge penalty."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from nl_spark._typing import Floats, Mask
+from nl_spark.jit import inline
+from nl_spark.network import Graph
+
+
+class Penalty(ABC):
+    """A cost c · φ(x_i − x_j) on each edge, where c = lambda · w is the graph's weight."""
+
+    name: ClassVar[str]
+    convex: ClassVar[bool] = True
+
+    @abstractmethod
+    def value(self, graph: Graph, x: Floats) -> Floats:
+        """Return each edge's cost."""
+
+    @abstractmethod
+    def update(
+        self, graph: Graph, rho: Floats, relax: float, x: Floats, y: Floats, g: Floats, fused: Mask
+    ) -> None:
+        """Take ADMM's edge step in place: see `radial_update`."""
+
+    def reach(self, graph: Graph, y: Floats) -> Floats:
+        """Return the factor by which each dual is too long for a finite conjugate (1 at the rim)."""
+        raise NotImplementedError
+
+    def fenchel(self, graph: Graph, x: Floats, y: Floats) -> Floats:
+        """Return each edge's cost + its conjugate at y − y·(x_i − x_j), for duals within reach."""
+        raise NotImplementedError
+
+
+@inline
+def radial_update(kept_share: Any, setting: float, arrays: Any) -> None:
+    """The paper's z- and u-updates, for a penalty that depends on the difference's length alone.
+
+    The dual moves to z = y + (rho / 2)(x_i − x_j) and is shortened to the share
+    `kept_share(‖z‖², c, rho, setting)` of it, which is 1 exactly when the edge is fused. The nodes'
+    gradients g gain the extrapolated dual, and y takes `relax` times its step.
+    """
+    width, src, dst, weight, rho, relax, x, y, g, fused = arrays
+    p = len(width) or x.shape[1]
+    for e in range(len(src)):
+        i, j, half = src[e], dst[e], rho[e] / 2
+        square = 0.0
+        for k in range(p):
+            square += (y[e, k] + half * (x[i, k] - x[j, k])) ** 2
+        share = kept_share(square, weight[e], rho[e], setting)
+        fused[e] = share == 1
+        for k in range(p):
+            old = y[e, k]
+            step = share * (old + half * (x[i, k] - x[j, k])) - old
+            y[e, k] = old + relax * step
+            g[i, k] += old + 2 * step
+            g[j, k] -= old + 2 * step

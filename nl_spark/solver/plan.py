@@ -1,0 +1,91 @@
+"""What a user asks of the solver, and what the solver reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+
+from nl_spark.errors import InputError
+from nl_spark.losses.base import Loss, require_non_negative
+from nl_spark.penalties import Norm, Penalty
+
+SMALLEST_TOL = 1e-13
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The problem's form, how to pick lambda, and when to stop."""
+
+    loss: Loss
+    penalty: Penalty = field(default_factory=Norm)
+    lam: float | None = None
+    clusters: int | None = None
+    lams: Sequence[float] | None = None
+    growth: float = 2.0
+    tol: float = 1e-6
+    max_iter: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.loss, Loss):
+            raise InputError(f"loss must be an object from nl_spark.losses, not {self.loss!r}")
+        if not isinstance(self.penalty, Penalty):
+            raise InputError(f"penalty must be one from nl_spark.penalties, not {self.penalty!r}")
+        if self.lam is not None and self.clusters is not None:
+            raise InputError("give lambda or a number of clusters, not both")
+        if self.lams is not None and len(self.lams) == 0:
+            raise InputError("the list of lambdas is empty")
+        for lam in [self.lam, *(() if self.lams is None else self.lams)]:
+            if lam is not None:
+                require_non_negative("lambda", lam)
+        for name, count in (("clusters", self.clusters), ("max_iter", self.max_iter)):
+            if count is not None and not (isinstance(count, Integral) and count > 0):
+                raise InputError(f"{name} must be a positive whole number, not {count!r}")
+        if not (isinstance(self.growth, Real) and 1 < self.growth < float("inf")):
+            raise InputError(f"growth must be a number above 1, not {self.growth!r}")
+        if not (isinstance(self.tol, Real) and SMALLEST_TOL <= self.tol < 1):
+            raise InputError(f"tol must be from {SMALLEST_TOL} to under 1, not {self.tol!r}")
+
+    @property
+    def iteration_limit(self) -> int:
+        """The most passes over the edges that one lambda may take; a non-convex solve takes all."""
+        return self.max_iter or (20_000 if self.penalty.convex else 500)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """The outcome at one lambda."""
+
+    lam: float
+    objective: float
+    #: (objective − a proven lower bound) / objective, or None where there is no such bound.
+    gap: float | None
+    converged: bool
+    #: "optimal" (the gap is within tol), "residuals" (no bound, but ADMM's residuals are within
+    #: tol), "limit" (stopped early) or "heuristic" (non-convex: the best iterate, not an optimum).
+    status: str
+    clusters: int
+    components: int
+    nodes: int
+    edges: int
+    iterations: int
+    rounds: int = 1
+    #: The mean loss of held-out rows under a fit that did not see them. Lower is better.
+    score: float | None = None
+    #: Nodes without a labelled row, which take their x from their neighbours.
+    unlabelled: int = 0
+    #: Those of them that no labelled node reaches. Their x is NaN.
+    undetermined: int = 0
+    #: Nodes whose cost has no minimiser. Their x is finite, as their loss documents.
+    unbounded: int = 0
+    #: Something that the user should hear although the solve succeeded.
+    remark: str | None = None
+
+    @property
+    def failure(self) -> str | None:
+        """Say why the solve is not finished, if it is not."""
+        if self.status != "limit":
+            return None
+        reached = "no proven bound" if self.gap is None else f"a relative gap of {self.gap:.1e}"
+        return (
+            f"the solve at lambda {self.lam:g} stopped at its limit after {self.iterations} "
+            f"iterations, with {reached}; allow more iterations or loosen tol"
+        )

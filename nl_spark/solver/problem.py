@@ -1,0 +1,92 @@
+"""A problem at one lambda, and the scales that make the solver blind to units."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nl_spark._typing import Floats
+from nl_spark.losses import Costs
+from nl_spark.network import Graph
+from nl_spark.penalties import Penalty
+from nl_spark.vectors import means, medians, ratio
+
+
+@dataclass
+class State:
+    """All that a solve carries: x (n, p) and one dual per edge, y (m, p)."""
+
+    x: Floats
+    y: Floats
+
+
+class Landscape:
+    """What the costs and the graph tell before any lambda is chosen."""
+
+    def __init__(self, costs: Costs, graph: Graph, observed: Floats) -> None:
+        self.costs, self.graph = costs, graph
+        self.component, self.k = graph.components
+        #: Each node's own best x; a node without rows starts from its component's mean.
+        self.alone = costs.minimiser()
+        if not observed.all():
+            seen = observed > 0
+            typical = means(self.alone[seen], self.component[seen], self.k)
+            self.alone[~seen] = typical[self.component[~seen]]
+        self.cost_alone = costs.value(self.alone)
+        #: A proven lower bound on each node's cost, where there is a conjugate to prove it.
+        self.least = self.cost_alone
+        if costs.has_conjugate:
+            slack = costs.fenchel(self.alone, np.zeros_like(self.alone))
+            self.least = np.maximum(self.cost_alone - slack, 0)
+
+    @cached_property
+    def length(self) -> Floats:
+        """For each node, a typical distance in its component between neighbours' own best x."""
+        return self._typical(self._visit[0])
+
+    @cached_property
+    def force(self) -> Floats:
+        """For each node, a typical slope of the costs in its component over such a distance."""
+        return self._typical(ratio(self._visit[1], self._visit[0]))
+
+    @cached_property
+    def rounding(self) -> Floats:
+        """The part of each node's cost that floating point cannot resolve."""
+        nudge = 4 * np.finfo(np.float64).eps * self.alone
+        bend = self.costs.value(self.alone + nudge) + self.costs.value(self.alone - nudge)
+        return np.abs(bend - 2 * self.cost_alone) + 1e-18 * self.force * self.length
+
+    @cached_property
+    def _visit(self) -> tuple[Floats, Floats]:
+        """Move each node to the best x of a neighbour; return the distance and the added cost."""
+        graph = self.graph
+        apart = graph.lengths(self.alone)
+        differ = np.flatnonzero(apart)
+        host, distance = np.arange(graph.n), np.zeros(graph.n)
+        for end, other in ((graph.src, graph.dst), (graph.dst, graph.src)):
+            host[end[differ]], distance[end[differ]] = other[differ], apart[differ]
+        return distance, self.costs.value(self.alone[host]) - self.cost_alone
+
+    def _typical(self, values: Floats) -> Floats:
+        typical = medians(values, self.component, self.k)
+        overall = medians(typical, np.zeros(self.k, int), 1)[0] or 1.0
+        return np.where(typical > 0, typical, overall)[self.component]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise Σ f_i(x_i) + Σ c φ(x_i − x_j), where c is the graph's weight, lambda included."""
+
+    land: Landscape
+    graph: Graph
+    penalty: Penalty
+
+    @property
+    def costs(self) -> Costs:
+        return self.land.costs
+
+    def objective(self, x: Floats) -> float:
+        return float(self.costs.value(x).sum() + self.penalty.value(self.graph, x).sum())
+
+    def by_component(self, per_node: Floats) -> Floats:
+        return np.bincount(self.land.component, per_node, self.land.k)
