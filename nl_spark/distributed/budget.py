@@ -1,0 +1,27 @@
+"""How many blocks a problem needs."""
+
+from dataclasses import dataclass
+from math import ceil
+
+from nl_spark.losses import Loss
+
+TASK_BYTES = 700e6  # leaves room under 1 GB for the interpreter and for uneven blocks
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes that a task needs for one node, one observation row and one edge."""
+
+    node: float
+    row: float
+    edge: float
+
+    @classmethod
+    def of(cls, width: int, loss: Loss) -> "Footprint":
+        p = getattr(loss, "size", None) or width + loss.linear  # a user's own cost states its size
+        node = 12 * p + 3 * p * p if loss.linear else 14 * p
+        # A row is held as Arrow, then sorted, then standardised.
+        return cls(node=8.0 * node, row=8.0 * (3 * width + 8), edge=8.0 * (5 * p + 12))
+
+    def blocks(self, nodes: int, rows: int, edges: int) -> int:
+        return ceil((nodes * self.node + rows * self.row + edges * self.edge) / TASK_BYTES)

@@ -1,0 +1,115 @@
+"""Turn the user's tables into rows and edges with fixed column names.
+
+Rows:  id, and where they apply features, label, point (a position, or [time]) and key.
+Edges: id and dst (the two ends), weight, and stray (an end that cannot be any node's id).
+Ids are bigint or string. Nothing here starts a Spark job; `survey` checks the values.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+
+from nl_spark.distributed.columns import Columns, Source
+
+DEFAULT_WEIGHT = "weight"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns to read, by the user's names."""
+
+    id: str | None  # None: ids are made from the rows' content
+    features: Sequence[str] = ()
+    label: str | None = None
+    coordinates: Sequence[str] = ()
+    spherical: bool = False  # the coordinates are latitude and longitude
+    time: str | None = None
+    key: str | None = None
+    src: str = "src"
+    dst: str = "dst"
+    weight: str | None = None  # None: DEFAULT_WEIGHT if there is such a column, else 1
+
+    @property
+    def place_columns(self) -> list[str]:
+        return [*self.coordinates, *(name for name in (self.time, self.key) if name is not None)]
+
+    @property
+    def weight_title(self) -> str:
+        return f"column {self.weight or DEFAULT_WEIGHT!r}"
+
+
+@dataclass(frozen=True)
+class Rows:
+    frame: DataFrame
+    id_type: str  # as the user's table has it
+    sources: dict[str, Source] = field(default_factory=dict)  # of `features` and `point`
+
+
+def widened(id_type: str) -> str:
+    return "string" if id_type == "string" else "bigint"
+
+
+def select_rows(columns: Columns, selection: Selection, keep: Sequence[str] = ()) -> Rows:
+    """The observations, beside the columns of `columns.frame` that are named in `keep`."""
+    values: dict[str, str] = {}
+    sources: dict[str, Source] = {}
+    if selection.features:
+        values["features"], sources["features"] = columns.vector(selection.features)
+    if selection.coordinates:
+        values["point"], sources["point"] = columns.vector(selection.coordinates)
+    if selection.time is not None:
+        values["point"] = f"array({columns.time(selection.time)})"
+        sources["point"] = Source((selection.time,))
+        values["key"] = "''" if selection.key is None else columns.cast(selection.key, "string")
+    content = ", ".join(values)
+    if selection.label is not None:
+        values["label"] = columns.number(selection.label)
+    id_type = "bigint"
+    if selection.id is not None:
+        id_type = columns.id_type(selection.id)
+        values["id"] = columns.cast(selection.id, widened(id_type))
+    frame = columns.frame.selectExpr(*keep, *(f"{sql} as {name}" for name, sql in values.items()))
+    if selection.id is None:
+        # The label only orders rows that are otherwise equal, so a row is known again without it.
+        order = "label" if "label" in values else "point"
+        twin = f"row_number() over (partition by {content} order by {order})"
+        frame = frame.selectExpr("*", f"xxhash64({content}, {twin}) as id")
+    return Rows(frame, id_type, sources)
+
+
+def select_edges(table: DataFrame, selection: Selection, id_type: str) -> DataFrame:
+    """The edges, with ends of the nodes' type. Text matches an integer only digit for digit."""
+    columns = Columns(table, "the edge table")
+    ends, strays = [], ["string(null)"]
+    for name in (selection.src, selection.dst):
+        if columns.id_type(name) == "string" and id_type != "string":
+            text = columns.cast(name, "string")
+            ends.append(f"try_cast({text} as bigint)")
+            strays.append(f"if(string({ends[-1]}) <=> {text}, null, {text})")
+        else:
+            ends.append(columns.cast(name, widened(id_type)))
+    weighted = selection.weight is not None or DEFAULT_WEIGHT in columns
+    weight = columns.number(selection.weight or DEFAULT_WEIGHT) if weighted else "1d"
+    return columns.frame.selectExpr(
+        f"{ends[0]} as id",
+        f"{ends[1]} as dst",
+        f"{weight} as weight",
+        f"coalesce({', '.join(strays)}) as stray",
+    )
+
+
+def stack(rows: DataFrame, edges: DataFrame | None) -> DataFrame:
+    """Rows and edges as one table, told apart by `is_edge`, so that one job reads both."""
+    table = rows.selectExpr("*", "false as is_edge")
+    if edges is None:
+        return table
+    return table.unionByName(edges.selectExpr("*", "true as is_edge"), allowMissingColumns=True)
+
+
+def unstack(table: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Inside a task: the rows and the edges of a stacked table."""
+    is_edge = table["is_edge"]
+    return table.filter(pc.invert(is_edge)), table.filter(is_edge)

@@ -1,0 +1,64 @@
+"""Where nodes are, in space or in time: the graph that follows from it, and new nodes' links."""
+
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from nl_spark.distributed import chain, neighbours, predict
+from nl_spark.distributed.inputs import Selection
+from nl_spark.errors import SHOWN, InputError, few
+from nl_spark.graphs import Weighting
+
+
+def one_per_node(rows: DataFrame, selection: Selection) -> DataFrame:
+    """(id, point), or (id, time, key) on a chain. All rows of a node must agree on its place."""
+    place = ["point"] if selection.time is None else ["point[0] as time", "key"]
+    places = rows.selectExpr("id", *place)
+    if selection.id is None:
+        return places
+    places = places.distinct().localCheckpoint(eager=False)
+    torn = places.groupBy("id").agg(F.count("*").alias("n")).where("n > 1").take(SHOWN + 1)
+    if torn:
+        raise InputError(
+            f"rows that share an id are one node and must agree in {few(selection.place_columns)}, "
+            f"but differ at id {few(row.id for row in torn)}"
+        )
+    return places
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The rule that links nodes by their places."""
+
+    neighbours: int
+    weighting: Weighting
+    spherical: bool = False
+    chain: bool = False
+    dimensions: int = 0  # known once it has seen the places
+
+    def graph(self, places: DataFrame, count: int, dimensions: int) -> tuple[DataFrame, "Geometry"]:
+        """The edges among at most `count` places, and this rule with the scale that they gave."""
+        weighting = self.weighting
+        if self.chain:
+            edges = chain.chain_graph(places, count=count)
+        else:
+            edges, weighting = neighbours.neighbour_graph(
+                places,
+                self.neighbours,
+                spherical=self.spherical,
+                weighting=weighting,
+                shape=(count, dimensions),
+            )
+        return edges, replace(self, weighting=weighting, dimensions=dimensions)
+
+    def most_edges(self, count: int) -> int:
+        return count if self.chain else count * self.neighbours
+
+    def links(self, new: DataFrame, places: DataFrame) -> DataFrame:
+        """(src, dst, weight) from each new place to its fitted neighbours."""
+        if self.chain:
+            return predict.links_by_time(new, places)
+        return predict.links_by_distance(
+            new, places, self.neighbours, spherical=self.spherical, weighting=self.weighting
+        )

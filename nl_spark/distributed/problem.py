@@ -1,0 +1,100 @@
+"""From the user's tables to a checked, measured problem. The input is read once."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+
+from nl_spark.checks import check_rule
+from nl_spark.distributed.budget import Footprint
+from nl_spark.distributed.columns import Columns
+from nl_spark.distributed.inputs import Selection, select_edges, select_rows, stack
+from nl_spark.distributed.pack import HOLD_OUT, Packer, with_draws
+from nl_spark.distributed.places import Geometry, one_per_node
+from nl_spark.distributed.scales import Scales
+from nl_spark.distributed.survey import Surveyor
+from nl_spark.errors import InputError, few
+from nl_spark.losses import Loss
+
+MAX_BLOCKS = 10_000
+
+
+@dataclass(frozen=True)
+class Options:
+    """What shapes a problem, beside its loss and its columns."""
+
+    standardise: bool
+    combine: str | None
+    hold_out: str
+    seed: int
+    blocks: int | None
+
+    def __post_init__(self) -> None:
+        check_rule(self.combine)
+        if self.hold_out not in HOLD_OUT:
+            raise InputError(f"unknown hold-out {self.hold_out!r}; choose from {few(HOLD_OUT)}")
+        if not -(2**63) <= self.seed < 2**63:
+            raise InputError(f"the seed must fit in 64 bits, which {self.seed} does not")
+        if self.blocks is not None and not 1 <= self.blocks <= MAX_BLOCKS:
+            raise InputError(f"blocks must be from 1 to {MAX_BLOCKS}, not {self.blocks}")
+
+
+@dataclass(frozen=True)
+class Problem:
+    table: DataFrame  # rows and edges, stacked and materialised
+    packer: Packer
+    footprint: Footprint
+    blocks: int  # the most to cut it into
+    id_type: str
+    feature_names: list[str]
+    negative_class: float  # how the labels write it: -1 or 0
+    geometry: Geometry | None  # with the places, if the graph was built from them
+    places: DataFrame | None
+
+
+def prepare(
+    nodes: Columns, graph: DataFrame | Geometry, selection: Selection, loss: Loss, options: Options
+) -> Problem:
+    """Check and measure the input, in one Spark job when `graph` is a table of edges."""
+    selected = select_rows(nodes, selection)
+    rows = with_draws(selected.frame, loss.supervised, options.hold_out, options.seed)
+    edges = (
+        None if isinstance(graph, Geometry) else select_edges(graph, selection, selected.id_type)
+    )
+    table = stack(rows, edges).localCheckpoint(eager=False)
+
+    standardises = options.standardise and loss.linear
+    survey = Surveyor(selection, selected.sources, loss.classifies, standardises).survey(table)
+    if not survey.rows:
+        raise InputError("the node table is empty")
+    if loss.supervised and not survey.labelled:
+        raise InputError(
+            f"column {selection.label!r} is null in every row: there is nothing to fit"
+        )
+
+    geometry, places, n_edges = None, None, survey.edges
+    if isinstance(graph, Geometry):
+        places = one_per_node(table, selection)
+        built, geometry = graph.graph(places, survey.rows, survey.width("point"))
+        n_edges = graph.most_edges(survey.rows)
+        built = built.selectExpr("src as id", "dst", "weight").localCheckpoint()
+        table = stack(table.drop("is_edge", "point", "key"), built)
+
+    width = survey.width("features")
+    footprint = Footprint.of(width, loss)
+    blocks = options.blocks or footprint.blocks(survey.rows, survey.rows, n_edges)
+    if options.blocks is None and blocks > 1:
+        # That took every row for a node of its own; now it is worth a job to count them.
+        n_nodes = table.where("not is_edge").selectExpr("approx_count_distinct(id)").collect()[0][0]
+        blocks = footprint.blocks(n_nodes, survey.rows, n_edges)
+    scales = None if survey.moments is None else Scales.of(survey.moments)
+    return Problem(
+        table=table,
+        packer=Packer(selection, width, scales, options.combine),
+        footprint=footprint,
+        blocks=min(blocks, survey.rows),
+        id_type=selected.id_type,
+        feature_names=selected.sources["features"].names(width),
+        negative_class=-1.0 if -1.0 in survey.classes else 0.0,
+        geometry=geometry,
+        places=places,
+    )

@@ -1,0 +1,59 @@
+"""Standardisation: the moments of the features, and the change of units for a linear model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nl_spark._typing import Floats
+
+_ROUNDING = 1e-14  # a spread below this share of the mean is noise in a constant column
+_BITS = 36  # kept of a scale, so that the order in which rows were summed does not show
+
+
+@dataclass(frozen=True)
+class Moments:
+    count: int
+    mean: Floats  # (d,)
+    squares: Floats  # (d,) summed squared deviations from the mean
+
+    @classmethod
+    def of(cls, features: Floats) -> "Moments":
+        shifted = features - features[0]  # which makes a constant column's moments exact
+        mean = shifted.mean(axis=0)
+        return cls(len(features), features[0] + mean, ((shifted - mean) ** 2).sum(axis=0))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        count = self.count + other.count
+        step, share = other.mean - self.mean, other.count / count
+        squares = self.squares + other.squares + step**2 * self.count * share
+        return Moments(count, self.mean + step * share, squares)
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The solver sees (features - centre) / scale. An x is the slopes, then the intercept."""
+
+    centre: Floats  # (d,)
+    scale: Floats  # (d,)
+
+    @classmethod
+    def of(cls, moments: Moments) -> "Scales":
+        deviation = np.sqrt(moments.squares / max(moments.count - 1, 1))
+        scale = np.where(deviation > _ROUNDING * np.abs(moments.mean), deviation, 1.0)
+        grid = np.ldexp(1.0, np.frexp(scale)[1] - _BITS)
+        return cls(np.round(moments.mean / grid) * grid, np.round(scale / grid) * grid)
+
+    def standardise(self, features: Floats) -> Floats:
+        return (features - self.centre) / self.scale
+
+    def to_original(self, x: Floats) -> Floats:
+        slopes = x[:, :-1] / self.scale
+        return np.column_stack([slopes, x[:, -1] - self._at_centre(slopes)])
+
+    def to_standard(self, x: Floats) -> Floats:
+        slopes = x[:, :-1]
+        return np.column_stack([slopes * self.scale, x[:, -1] + self._at_centre(slopes)])
+
+    def _at_centre(self, slopes: Floats) -> Floats:
+        # Summed in order: a matrix product may round equal rows differently and split a cluster.
+        return np.cumsum(slopes * self.centre, axis=1)[:, -1]

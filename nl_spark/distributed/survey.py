@@ -1,0 +1,171 @@
+"""One pass over the input: check every value, and count what sizes and scales the problem."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+
+from nl_spark._typing import Floats, Mask
+from nl_spark.distributed.columns import Source
+from nl_spark.distributed.inputs import DEFAULT_WEIGHT, Selection, unstack
+from nl_spark.distributed.scales import Moments
+from nl_spark.distributed.tasks import Batches, gather, matrix
+from nl_spark.errors import SHOWN, InputError, few
+
+_DEGREES = np.array([90.0, 360.0])  # the largest latitude and longitude
+_NOT_FINITE = "a value that is null, NaN, infinite or not a number"
+
+
+@dataclass
+class Survey:
+    rows: int = 0
+    edges: int = 0
+    labelled: int = 0
+    classes: set[float] = field(default_factory=set)
+    moments: Moments | None = None
+    # For `features` and `point`: each length seen, with one of the rows that have it.
+    lengths: dict[str, dict[int, str]] = field(default_factory=dict)
+
+    def add(self, other: "Survey") -> None:
+        self.rows += other.rows
+        self.edges += other.edges
+        self.labelled += other.labelled
+        self.classes |= other.classes
+        for vector, seen in other.lengths.items():
+            self.lengths[vector] = seen | self.lengths.get(vector, {})
+        if other.moments is not None and len(self.lengths["features"]) == 1:
+            self.moments = other.moments if self.moments is None else self.moments + other.moments
+
+    def width(self, vector: str) -> int:
+        return next(iter(self.lengths[vector]))
+
+
+def unknown_nodes(ids: Iterable[Any], selection: Selection) -> InputError:
+    return InputError(
+        f"edges (columns {selection.src!r} and {selection.dst!r}) lead to ids that are not in "
+        f"the node table: {few(ids)}"
+    )
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    selection: Selection
+    sources: dict[str, Source]
+    classifies: bool = False
+    standardises: bool = False
+
+    def survey(self, table: DataFrame) -> Survey:
+        """Raise InputError for the first fault in a stacked table, or return what it holds."""
+        total = _total(gather(table, lambda batches: _total(self._batches(batches))))
+        for vector, seen in total.lengths.items():
+            column = self.sources[vector].column_of(0)
+            if len(seen) > 1:
+                examples = [f"{length} {where}" for length, where in sorted(seen.items())[:SHOWN]]
+                raise InputError(
+                    f"column {column!r} holds vectors of different lengths: {'; '.join(examples)}"
+                )
+            if 0 in seen:
+                raise InputError(f"column {column!r} holds empty vectors, as {seen[0]}")
+        if {-1.0, 0.0} <= total.classes:
+            raise InputError(
+                f"column {self.selection.label!r} holds both -1 and 0: classes are ±1 or 0/1"
+            )
+        if total.moments is not None and not np.isfinite(total.moments.squares).all():
+            column = self.sources["features"].column_of(np.isfinite(total.moments.squares).argmin())
+            raise InputError(f"column {column!r} holds values too large to standardise")
+        return total
+
+    def _batches(self, batches: Batches) -> Iterable[Survey]:
+        for batch in batches:
+            rows, edges = unstack(pa.Table.from_batches([batch]))
+            if len(rows):
+                yield self._rows(rows)
+            if len(edges):
+                self._check_edges(edges)
+                yield Survey(edges=len(edges))
+
+    def _rows(self, rows: pa.Table) -> Survey:
+        if rows["id"].null_count:
+            raise InputError(f"column {self.selection.id!r} of the node table holds a null id")
+        found = Survey(rows=len(rows))
+        values = {vector: self._vector(rows, vector, found) for vector in self.sources}
+        if self.selection.key is not None:
+            self._refuse(rows, _nulls(rows["key"]), self.selection.key, "a null")
+        if self.selection.coordinates and (points := values["point"]) is not None:
+            from nl_spark.graphs import MAX_COORDINATE  # other tasks need not wait for SciPy
+
+            limit = _DEGREES if self.selection.spherical else MAX_COORDINATE
+            self._refuse_entries(rows, np.abs(points) > limit, "point", "a value out of range")
+        if self.standardises and (features := values["features"]) is not None:
+            found.moments = Moments.of(features)
+        if self.selection.label is not None:
+            labels, given = rows["label"].to_numpy(), ~_nulls(rows["label"])
+            fault = "a label that is NaN, infinite or not a number (null means no label)"
+            self._refuse(rows, given & ~np.isfinite(labels), self.selection.label, fault)
+            found.labelled = int(given.sum())
+            if self.classifies:
+                odd = given & ~np.isin(labels, (-1, 0, 1))
+                self._refuse(rows, odd, self.selection.label, "a class other than ±1 or 0/1")
+                found.classes = set(np.unique(labels[given]).tolist())
+        return found
+
+    def _vector(self, rows: pa.Table, vector: str, found: Survey) -> Floats | None:
+        """A checked vector column as a matrix; None if it is ragged, which `survey` reports."""
+        self._refuse(rows, _nulls(rows[vector]), self.sources[vector].column_of(0), "a null")
+        lengths, first = np.unique(pc.list_value_length(rows[vector]).to_numpy(), return_index=True)
+        found.lengths[vector] = {
+            int(length): self._where(rows.slice(at, 1))
+            for length, at in zip(lengths[:SHOWN], first, strict=False)
+        }
+        if len(lengths) > 1:
+            return None
+        values = matrix(rows[vector], lengths[0])
+        self._refuse_entries(rows, ~np.isfinite(values), vector, _NOT_FINITE)
+        return values
+
+    def _check_edges(self, edges: pa.Table) -> None:
+        if strays := pc.unique(edges["stray"].drop_null()).to_pylist():
+            raise unknown_nodes(strays, self.selection)
+        weight, name = edges["weight"].to_numpy(), self.selection.weight or DEFAULT_WEIGHT
+        for bad, column, fault in [
+            (_nulls(edges["id"]), self.selection.src, "a null id"),
+            (_nulls(edges["dst"]), self.selection.dst, "a null id"),
+            (~np.isfinite(weight), name, _NOT_FINITE),
+            (weight < 0, name, "a negative weight"),
+        ]:
+            if bad.any():
+                first = edges.filter(bad).slice(0, SHOWN + 1)
+                pairs = zip(first["id"].to_pylist(), first["dst"].to_pylist(), strict=True)
+                raise InputError(
+                    f"column {column!r} of the edge table holds {fault}, at edges {few(pairs)}"
+                )
+
+    def _refuse_entries(self, rows: pa.Table, bad: Mask, vector: str, fault: str) -> None:
+        if bad.any():
+            entry = int(bad.any(axis=0).argmax())
+            self._refuse(rows, bad[:, entry], self.sources[vector].column_of(entry), fault)
+
+    def _refuse(self, rows: pa.Table, bad: Mask, column: str, fault: str) -> None:
+        if bad.any():
+            raise InputError(f"column {column!r} holds {fault}, {self._where(rows.filter(bad))}")
+
+    def _where(self, rows: pa.Table) -> str:
+        """Name rows by id, or by position where the ids are ours and would mean nothing."""
+        if self.selection.id is None:
+            return f"at position {few(rows['point'].slice(0, SHOWN + 1).to_pylist())}"
+        return f"at id {few(pc.unique(rows['id']).slice(0, SHOWN + 1).to_pylist())}"
+
+
+def _nulls(column: pa.ChunkedArray) -> Mask:
+    return column.is_null().to_numpy()
+
+
+def _total(parts: Iterable[Survey]) -> Survey:
+    total = Survey()
+    for part in parts:
+        total.add(part)
+    return total
