@@ -1,0 +1,187 @@
+"""The settings that the estimator and its model share, and what they mean to the layers below."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from pyspark.ml.param import Param, Params, TypeConverters
+
+from nl_spark import losses, penalties
+from nl_spark.distributed.inputs import Selection
+from nl_spark.distributed.places import Geometry
+from nl_spark.distributed.problem import Options
+from nl_spark.errors import InputError
+from nl_spark.graphs import Weighting, check_neighbours
+from nl_spark.solver import Plan
+
+Self = TypeVar("Self", bound="NetworkLassoParams")
+
+_DEFAULTS = {
+    "penalty": "norm",
+    "featuresCol": "features",
+    "idCol": "id",
+    "srcCol": "src",
+    "dstCol": "dst",
+    "standardization": True,
+    "tol": Plan.tol,
+    "holdOut": "nodes",
+    "seed": 0,
+    "xCol": "x",
+    "clusterCol": "cluster",
+    "predictionCol": "prediction",
+    "neighbours": 10,
+    "weighting": Weighting.kind,
+}
+
+
+def _name_or(kind: type) -> Callable[[Any], Any]:
+    return lambda value: value if isinstance(value, kind) else TypeConverters.toString(value)
+
+
+def _param(name: str, doc: str, converter: Callable[[Any], Any] = TypeConverters.toString) -> Param:
+    return Param(Params._dummy(), name, doc, converter)
+
+
+_number, _count = TypeConverters.toFloat, TypeConverters.toInt
+_names = TypeConverters.toListString
+
+
+class NetworkLassoParams(Params):
+    loss = _param(
+        "loss",
+        "a name in losses.NAMES, or a loss; by default least-squares given a labelCol, "
+        "else squared-distance",
+        _name_or(losses.Loss),
+    )
+    ridge = _param("ridge", "weight of the squared slopes in a linear loss, per node", _number)
+    mu = _param("mu", "weight of the norm in the sparse-distance loss", _number)
+    penalty = _param("penalty", "norm, log, or a penalty", _name_or(penalties.Penalty))
+    eps = _param("eps", "scale of the log penalty", _number)
+    lam = _param("lam", "lambda; without it, `clusters` or the held-out score decides", _number)
+    clusters = _param("clusters", "choose the lambda that leaves this many clusters", _count)
+    holdOut = _param("holdOut", "score a lambda on held-out nodes or rows")
+    seed = _param("seed", "decides which fifth is held out", _count)
+    standardization = _param(
+        "standardization", "standardise a linear loss's features", TypeConverters.toBoolean
+    )
+    tol = _param("tol", "bound on the relative duality gap", _number)
+    maxIter = _param("maxIter", "limit on a solve's iterations", _count)
+    blocks = _param("blocks", "parts to cut the graph into; by default as memory needs", _count)
+
+    idCol = _param("idCol", "node ids, integers or strings; rows that share one are one node")
+    featuresCol = _param("featuresCol", "one column of arrays, ML vectors or numbers")
+    featuresCols = _param("featuresCols", "numeric columns, in place of featuresCol", _names)
+    labelCol = _param("labelCol", "labels; null where a row has none")
+    srcCol = _param("srcCol", "one end of an edge")
+    dstCol = _param("dstCol", "the other end of an edge")
+    edgeWeightCol = _param("edgeWeightCol", "edge weights; by default `weight` if present, else 1")
+    combine = _param("combine", "sum, mean, min or max of the weights of a repeated edge")
+
+    latitudeCol = _param(
+        "latitudeCol", "degrees; with longitudeCol, links the nearest on the globe"
+    )
+    longitudeCol = _param("longitudeCol", "degrees")
+    coordinatesCols = _param("coordinatesCols", "links the nearest by Euclidean distance", _names)
+    timeCol = _param("timeCol", "links each node to the next in time")
+    keyCol = _param("keyCol", "with timeCol, makes one chain for each key")
+    neighbours = _param("neighbours", "how many nearest nodes each node links to", _count)
+    weighting = _param(
+        "weighting", "inverse, gaussian or uniform, or a Weighting", _name_or(Weighting)
+    )
+
+    xCol = _param("xCol", "where transform puts a row's x")
+    clusterCol = _param("clusterCol", "where transform puts a row's cluster")
+    predictionCol = _param("predictionCol", "where transform puts a linear model's prediction")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(**_DEFAULTS)
+
+    def setParams(self: Self, **params: Any) -> Self:
+        """Set params by name. None restores the default."""
+        for name, value in params.items():
+            if not isinstance(getattr(type(self), name, None), Param):
+                raise TypeError(f"{type(self).__name__} has no param {name!r}")
+            if value is None:
+                self.clear(self.getParam(name))
+            else:
+                self._set(**{name: value})
+        return self
+
+    def _get(self, name: str) -> Any:
+        return self.getOrDefault(name) if self.isDefined(name) else None
+
+    def _plain_params(self) -> dict[str, Any]:
+        """The params that were set, as JSON values. A user's own cost is left out."""
+        plain = {param.name: self._get(param.name) for param in self.params if self.isSet(param)}
+        for name in ("loss", "penalty"):
+            if not isinstance(part := plain.get(name, ""), str):
+                plain |= {name: part.name} | (asdict(part) if part.name else {})
+        if "weighting" in plain:
+            plain["weighting"] = Weighting.of(plain["weighting"]).kind
+        return plain
+
+    def _part(
+        self, name: str, chosen: Any, build: Callable[..., Any], options: Sequence[str]
+    ) -> Any:
+        """A loss or a penalty, from its name and options or as it was given."""
+        if isinstance(chosen, str):
+            return build(chosen, **{option: self._get(option) for option in options})
+        for option in filter(self.isSet, options):
+            raise InputError(f"{option} goes with a {name}'s name; give it to your {name} object")
+        return chosen
+
+    def _plan(self, **course: Any) -> Plan:
+        labelled = self.isSet("labelCol")
+        default = losses.LeastSquares if labelled else losses.SquaredDistance
+        loss = self._part("loss", self._get("loss") or default.name, losses.named, ["ridge", "mu"])
+        if loss.supervised != labelled:
+            needs = "needs a label column" if loss.supervised else "takes no label column"
+            raise InputError(f"the {loss.name or 'given'} loss {needs}")
+        penalty = self._part("penalty", self._get("penalty"), penalties.named, ["eps"])
+        return Plan(loss, penalty, tol=self._get("tol"), max_iter=self._get("maxIter"), **course)
+
+    def _options(self) -> Options:
+        return Options(
+            standardise=self._get("standardization"),
+            combine=self._get("combine"),
+            hold_out=self._get("holdOut"),
+            seed=self._get("seed"),
+            blocks=self._get("blocks"),
+        )
+
+    def _selection(self) -> Selection:
+        if self.isSet("featuresCol") and self.isSet("featuresCols"):
+            raise InputError("set featuresCol or featuresCols, not both")
+        for name in ("featuresCols", "coordinatesCols"):
+            if self._get(name) == []:
+                raise InputError(f"{name} names no column")
+        spherical = self.isSet("latitudeCol")
+        if spherical != self.isSet("longitudeCol"):
+            raise InputError("a latitude column needs a longitude column, and the other way round")
+        if self.isSet("keyCol") and not self.isSet("timeCol"):
+            raise InputError("a key column needs a time column")
+        if sum(map(self.isSet, ("latitudeCol", "coordinatesCols", "timeCol"))) > 1:
+            raise InputError(
+                "build the graph from one of latitude and longitude, coordinates, time"
+            )
+        degrees = [self._get("latitudeCol"), self._get("longitudeCol")]
+        return Selection(
+            id=self._get("idCol"),
+            features=self._get("featuresCols") or [self._get("featuresCol")],
+            label=self._get("labelCol"),
+            coordinates=degrees if spherical else self._get("coordinatesCols") or (),
+            spherical=spherical,
+            time=self._get("timeCol"),
+            key=self._get("keyCol"),
+            src=self._get("srcCol"),
+            dst=self._get("dstCol"),
+            weight=self._get("edgeWeightCol"),
+        )
+
+    def _geometry(self, selection: Selection) -> Geometry:
+        check_neighbours(self._get("neighbours"))
+        weighting = Weighting.of(self._get("weighting"))
+        return Geometry(
+            self._get("neighbours"), weighting, selection.spherical, selection.time is not None
+        )

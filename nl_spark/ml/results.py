@@ -1,0 +1,34 @@
+"""What a fit and a path report."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from nl_spark.solver import Summary
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSummary(Summary):
+    """The solver's summary of the fit, and what the estimator adds to it."""
+
+    blocks: int
+    names: list[str] | None  # of the entries of x; None for a user's own cost
+    path: list[Summary] = field(repr=False)  # every lambda that was tried; the last is the fit's
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain values, ready for JSON."""
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "FitSummary":
+        path = [Summary(**tried) for tried in fields["path"]]
+        return cls(**{**fields, "path": path})
+
+
+@dataclass(frozen=True)
+class LassoPath:
+    table: list[Summary]  # one for each lambda
+    nodes: DataFrame  # lam, id, x, cluster
+    blocks: int
+    names: list[str] | None
