@@ -8,12 +8,55 @@ from nl_spark._typing import Floats, Ints, Mask
 # Distances that differ by less than this factor may have been ordered by the tree's rounding.
 ROUNDING = 1 + 1e-9
 CANDIDATES_AT_ONCE = 1 << 19
+MAX_TREE_DIMENSIONS = 32  # beyond it a tree prunes little, and matrix products are faster
+
+
+class _Tree:
+    """Candidates from a k-d tree."""
+
+    def __init__(self, sites: Floats) -> None:
+        self._tree = KDTree(sites, balanced_tree=False)
+        self.order = self._tree.indices  # neighbours in space are close in it
+
+    def candidates(self, queries: Floats, width: int) -> tuple[Ints, Floats, Floats]:
+        """Near sites and their ascending distances; and a distance that no other site is within."""
+        reach, sites = self._tree.query(queries, range(1, width + 1))
+        return sites, reach, reach[:, -1] / ROUNDING
+
+
+class _Scan:
+    """Candidates from ‖q‖² + ‖s‖² − 2 q·s for all pairs, lowered by its worst rounding error."""
+
+    def __init__(self, sites: Floats) -> None:
+        self._sites, self._centre = sites, sites[len(sites) // 2 :][:1]
+        self._centred, self._squares = self._prepared(sites)
+        self.order = np.arange(len(sites))
+
+    def candidates(self, queries: Floats, width: int) -> tuple[Ints, Floats, Floats]:
+        sites = np.empty((len(queries), width), np.int64)
+        reach, floor = np.empty(sites.shape), np.empty(len(queries))
+        for rows in _chunks(np.arange(len(queries)), len(self._sites) // 8):
+            centred, squares = self._prepared(queries[rows])
+            bounds = (-2 * centred) @ self._centred.T
+            bounds += self._squares
+            sites[rows] = np.argpartition(bounds, width - 1)[:, :width]
+            floor[rows] = np.take_along_axis(bounds, sites[rows], 1).max(axis=1) + squares
+            for j in range(width):
+                reach[rows, j] = np.linalg.norm(queries[rows] - self._sites[sites[rows, j]], axis=1)
+        order = reach.argsort(axis=1)
+        floor = np.sqrt(np.maximum(floor, 0)) / ROUNDING
+        return np.take_along_axis(sites, order, 1), np.take_along_axis(reach, order, 1), floor
+
+    def _prepared(self, points: Floats) -> tuple[Floats, Floats]:
+        centred = points - self._centre
+        slack = 4 * points.shape[1] * np.finfo(float).eps
+        return centred, (1 - slack) * np.einsum("ij,ij->i", centred, centred)
 
 
 class Search:
     """Finds the k nearest of some points (n, d), or all of them where there are fewer.
 
-    The tree holds each distinct position, a site, once: a tree cannot split repeated points, and
+    It holds each distinct position, a site, once: a tree cannot split repeated points, and
     would compare every query with all of them.
     """
 
@@ -21,7 +64,8 @@ class Search:
         self.k = min(k, len(points))
         self._members, self._starts = _group_repeats(points)
         self._sizes = np.diff(self._starts, append=len(points))
-        self._tree = KDTree(points[self._members[self._starts]], balanced_tree=False)
+        self._sites = points[self._members[self._starts]]
+        self._index = (_Tree if points.shape[1] <= MAX_TREE_DIMENSIONS else _Scan)(self._sites)
 
     def around(self, queries: Floats) -> tuple[Ints, Floats]:
         """The indices and distances (queries, k) of each query's neighbours, nearest first."""
@@ -30,24 +74,22 @@ class Search:
         pending = np.arange(len(queries) if self.k else 0)
         width = self.k + 1
         while len(pending):
-            width = min(width, self._tree.n)
+            width = min(width, len(self._sites))
             tied = []
-            step = max(1, CANDIDATES_AT_ONCE // width)
-            for start in range(0, len(pending), step):
-                rows = pending[start : start + step]
-                reach, sites = self._tree.query(queries[rows], range(1, width + 1))
+            for rows in _chunks(pending, width):
+                sites, reach, floor = self._index.candidates(queries[rows], width)
                 index[rows], distance[rows] = self._first_members(sites, reach)
                 # A site that was not returned may be as near as the last neighbour.
-                tied.append(rows[reach[:, -1] <= distance[rows, -1] * ROUNDING])
-            if width == self._tree.n:
+                tied.append(rows[floor <= distance[rows, -1]])
+            if width == len(self._sites):
                 break
             pending, width = np.concatenate(tied), 2 * width
         return index, distance
 
     def around_own(self) -> tuple[Ints, Floats]:
         """`around` for the points themselves, asked once a site and in the order of memory."""
-        order = self._tree.indices
-        index, distance = self.around(self._tree.data[order])
+        order = self._index.order
+        index, distance = self.around(self._sites[order])
         place = np.empty_like(order)
         place[order] = np.arange(len(order))
         row = np.empty_like(self._members)
@@ -91,6 +133,11 @@ def union_edges(points: Floats, k: int, pickers: Mask | slice) -> tuple[Ints, In
     pairs = np.minimum(picker, picked) * n + np.maximum(picker, picked)
     pairs, first = np.unique(pairs, return_index=True)
     return pairs // n, pairs % n, distance.ravel()[first]
+
+
+def _chunks(rows: Ints, width: int) -> list[Ints]:
+    step = max(1, CANDIDATES_AT_ONCE // max(width, 1))
+    return [rows[start : start + step] for start in range(0, len(rows), step)]
 
 
 def _group_repeats(points: Floats) -> tuple[Ints, Ints]:

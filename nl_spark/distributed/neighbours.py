@@ -3,7 +3,7 @@
 import math
 import pickle
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from nl_spark.distributed.neighbours_cells import CellSearch, Parcel, Post, cut_space
+from nl_spark.distributed.tasks import Batches, matrix
 from nl_spark.graphs import Space, Weighting
 
 # A task's rows times (dimensions + k): a few hundred MB while it searches.
@@ -141,28 +142,24 @@ def _search(search: CellSearch, rows: DataFrame, shards: int, schema: str) -> Da
 def _sent_home(search: CellSearch, batch: pa.RecordBatch) -> Post:
     for kind in ("points", "queries"):
         if kind in batch.schema.names and len(rows := batch.filter(batch[kind].is_valid())):
-            coordinates = rows["point"].flatten().to_numpy().reshape(len(rows), -1)
+            coordinates = matrix(rows["point"], len(rows["point"][0]))
             yield from search.send_home(kind, rows[kind].to_numpy(False), coordinates)
 
 
-def _whole_links(search: CellSearch, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _whole_links(search: CellSearch, batches: Batches) -> Batches:
     parcels = [parcel for batch in batches for _, parcel in _sent_home(search, batch)]
     if parcels and len((columns := search.finish(1, parcels))["src"]):
         yield pa.RecordBatch.from_pydict(columns)
 
 
-def _whole_graph(
-    search: CellSearch, weighting: Weighting, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
+def _whole_graph(search: CellSearch, weighting: Weighting, batches: Batches) -> Batches:
     for edges in _whole_links(search, batches):
         scale = weighting.scaled_to(edges["distance"].to_numpy()).scale or 1.0
         scales = pa.array(np.full(len(edges), scale))
         yield pa.RecordBatch.from_arrays([*edges.columns, scales], [*edges.schema.names, "scale"])
 
 
-def _pack(
-    search: CellSearch, shards: int, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
+def _pack(search: CellSearch, shards: int, batches: Batches) -> Batches:
     for batch in batches:
         mail = []
         for cell, parcel in _sent_home(search, batch):

@@ -1,7 +1,5 @@
 """Models for nodes that were not in the fit. A link leads from a new node to a fitted one."""
 
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -9,6 +7,7 @@ from pyspark.sql import functions as F
 
 from nl_spark.distributed.chain import nearest_in_time
 from nl_spark.distributed.neighbours import nearest, weighted
+from nl_spark.distributed.tasks import Batches, matrix, vectors
 from nl_spark.graphs import Weighting
 
 
@@ -40,18 +39,13 @@ def weber_points(links: DataFrame, fitted: DataFrame) -> DataFrame:
     return neighbours.mapInArrow(_solve, f"id {id_type}, x array<double>, cluster {cluster_type}")
 
 
-def _solve(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _solve(batches: Batches) -> Batches:
     from nl_spark import weber  # only tasks should wait for Numba to load
 
     for batch in filter(len, batches):
         weights = batch["weight"].flatten().to_numpy()
         starts = np.append(0, batch["weight"].value_lengths().to_numpy().cumsum())
-        points = batch["x"].flatten().flatten().to_numpy().reshape(len(weights), -1)
+        points = matrix(batch["x"].flatten(), len(batch["x"][0][0]))
         x, closest = weber.weber_points(points, starts, np.arange(len(weights)), weights)
-        offsets = pa.array(np.arange(len(x) + 1) * x.shape[1], pa.int32())
-        columns = [
-            batch["id"],
-            pa.ListArray.from_arrays(offsets, x.ravel()),
-            batch["cluster"].flatten().take(closest),
-        ]
+        columns = [batch["id"], vectors(x), batch["cluster"].flatten().take(closest)]
         yield pa.RecordBatch.from_arrays(columns, ["id", "x", "cluster"])

@@ -85,6 +85,13 @@ def test_ties_go_to_the_earlier_row(points, k):
     assert upper(graphs.neighbour_graph(points, k)) == brute_edges(points, k)
 
 
+@quick
+@given(lattice(), st.integers(1, 8))
+def test_many_dimensions_stay_exact_far_from_the_origin(points, k):
+    wide = np.tile(points, 40) + 1e9 * (np.arange(len(points)) % 2)[:, None]
+    assert upper(graphs.neighbour_graph(wide, k)) == brute_edges(wide, k)
+
+
 def search_in_cells(search, tables):
     post = [sent for kind, table in tables.items() for sent in search.send_home(kind, *table)]
     for step in (search.ask, search.reply, search.finish):
@@ -162,6 +169,7 @@ def test_links_are_scikit_learns_on_the_graphs_scale():
 
 def test_tables_too_small_for_an_edge():
     assert graphs.neighbour_graph(np.empty((0, 2)), 3).shape == (0, 0)
+    assert graphs.neighbour_graph(np.empty((0, 50)), 3).shape == (0, 0)
     assert graphs.neighbour_graph([[1, 2]], 3).nnz == 0
     assert graphs.neighbour_links(np.empty((0, 2)), [[1, 2]], 3).shape == (0, 1)
     assert graphs.neighbour_links([[1, 2]], np.empty((0, 2)), 3).shape == (1, 0)
