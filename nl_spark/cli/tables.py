@@ -57,6 +57,17 @@ def _has_integer_ids(table: DataFrame | CsvTable, request: Request) -> bool:
 
 
 @contextmanager
+def naming_damaged_files() -> Iterator[None]:
+    """Spark opens most files of a folder only when their rows are needed, and may fail then."""
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        if damaged := re.search(r"\[FAILED_READ_FILE[\w.]*\] (.+?)( SQLSTATE|$)", str(error), re.M):
+            raise InputError(damaged[1]) from error
+        raise
+
+
+@contextmanager
 def _reading(location: Location) -> Iterator[None]:
     """Report in one line that Spark cannot open a table."""
     try:
