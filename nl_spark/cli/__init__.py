@@ -56,11 +56,15 @@ def _progress_only() -> Iterator[None]:
     level = package.level
     package.setLevel(logging.INFO)
     package.addHandler(handler)
+    # Without a handler at the root, py4j installs one to print its tracebacks, as on Ctrl-C.
+    silence = logging.NullHandler()
+    logging.root.addHandler(silence)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", category=FutureWarning, module="pyspark")
             yield
     finally:
+        logging.root.removeHandler(silence)
         package.removeHandler(handler)
         package.setLevel(level)

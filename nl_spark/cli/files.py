@@ -56,6 +56,7 @@ class Files:
         if "edges" in self.inputs:
             requests.append(self._edge_request(params))
         nodes, *rest = read_tables(self.spark, requests, self.dialect, text_ids=text_ids)
+        log.info("opened %s", " and ".join(str(request.location) for request in requests))
         if not rest:
             return nodes, None
         edges = rest[0]

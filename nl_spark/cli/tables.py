@@ -15,6 +15,7 @@ from nl_spark.cli.locations import Location
 from nl_spark.errors import InputError
 
 PARQUET_MAGIC = "PAR1"
+DAMAGED = re.compile(r"Encountered error while reading file \S+|\S+ is not a Parquet file")
 
 
 def read_tables(
@@ -62,8 +63,8 @@ def naming_damaged_files() -> Iterator[None]:
     try:
         yield
     except (PySparkException, Py4JJavaError) as error:
-        if damaged := re.search(r"\[FAILED_READ_FILE[\w.]*\] (.+?)( SQLSTATE|$)", str(error), re.M):
-            raise InputError(damaged[1]) from error
+        if damaged := DAMAGED.search(str(error)):
+            raise InputError(damaged[0]) from error
         raise
 
 
