@@ -3,7 +3,7 @@
 import math
 import pickle
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -146,20 +146,22 @@ def _sent_home(search: CellSearch, batch: pa.RecordBatch) -> Post:
             yield from search.send_home(kind, rows[kind].to_numpy(False), coordinates)
 
 
-def _whole_links(search: CellSearch, batches: Batches) -> Batches:
+def _whole_links(search: CellSearch, batches: Batches) -> Iterator[pa.RecordBatch]:
     parcels = [parcel for batch in batches for _, parcel in _sent_home(search, batch)]
     if parcels and len((columns := search.finish(1, parcels))["src"]):
         yield pa.RecordBatch.from_pydict(columns)
 
 
-def _whole_graph(search: CellSearch, weighting: Weighting, batches: Batches) -> Batches:
+def _whole_graph(
+    search: CellSearch, weighting: Weighting, batches: Batches
+) -> Iterator[pa.RecordBatch]:
     for edges in _whole_links(search, batches):
         scale = weighting.scaled_to(edges["distance"].to_numpy()).scale or 1.0
         scales = pa.array(np.full(len(edges), scale))
         yield pa.RecordBatch.from_arrays([*edges.columns, scales], [*edges.schema.names, "scale"])
 
 
-def _pack(search: CellSearch, shards: int, batches: Batches) -> Batches:
+def _pack(search: CellSearch, shards: int, batches: Batches) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         mail = []
         for cell, parcel in _sent_home(search, batch):

@@ -1,5 +1,7 @@
 """Models for nodes that were not in the fit. A link leads from a new node to a fitted one."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -39,7 +41,7 @@ def weber_points(links: DataFrame, fitted: DataFrame) -> DataFrame:
     return neighbours.mapInArrow(_solve, f"id {id_type}, x array<double>, cluster {cluster_type}")
 
 
-def _solve(batches: Batches) -> Batches:
+def _solve(batches: Batches) -> Iterator[pa.RecordBatch]:
     from nl_spark import weber  # only tasks should wait for Numba to load
 
     for batch in filter(len, batches):
