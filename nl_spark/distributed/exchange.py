@@ -3,7 +3,7 @@
 Everything a block owns or is sent is a pickle, cut into rows (slot, sender, part, data) so that the
 JVM never holds one huge value. The blocks themselves never change: they are cached, already
 partitioned, and stay out of every shuffle. A round joins them with the last round's state and mail,
-and takes two Spark jobs: the shuffle of those, and the step.
+and takes three Spark jobs: the shuffle of those, the step, and fetching its reports.
 """
 
 import pickle
@@ -92,10 +92,10 @@ class SparkExchange:
             rows.append({"note": cloudpickle.dumps(note)})
             return pa.Table.from_pylist(rows, PARCELS).to_pandas()
 
-        # No DataFrame method frees a checkpoint, but Spark's cleaner does once it is dropped.
-        post = self.apply(advance, PARCELS).localCheckpoint(eager=False)
-        reports = dict(read_notes(post))
-        self._post = post
+        # Eager, because Connect's `collect` fills a lazy checkpoint without cutting its lineage.
+        # No DataFrame method frees the old one, but Spark's cleaner does once it is dropped.
+        self._post = self.apply(advance, PARCELS).localCheckpoint()
+        reports = dict(read_notes(self._post))
         return [reports[index] for index in sorted(reports)]
 
     def apply(

@@ -1,5 +1,6 @@
 """The estimator."""
 
+import logging
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -18,6 +19,8 @@ from nl_spark.ml.model import NetworkLassoModel, Predictor, tables_of
 from nl_spark.ml.params import NetworkLassoParams
 from nl_spark.ml.results import FitSummary, LassoPath
 from nl_spark.solver import Plan, Summary
+
+log = logging.getLogger(__name__)
 
 
 class NetworkLasso(Estimator[NetworkLassoModel], NetworkLassoParams):
@@ -52,7 +55,7 @@ class NetworkLasso(Estimator[NetworkLassoModel], NetworkLassoParams):
             names=_names(plan.loss, problem),
             path=outcome.summaries,
         )
-        _warn_unless_converged([summary])
+        _warn([summary])
         fitted = Fitted(
             nodes=outcome.nodes.drop("lam"),
             width=problem.packer.width,
@@ -76,7 +79,7 @@ class NetworkLasso(Estimator[NetworkLassoModel], NetworkLassoParams):
         """Solve at each of `lams`, or from 0 to consensus by factors of `growth`."""
         plan = self._plan(lams=lams, growth=growth)
         problem, outcome = self._solve(dataset, edges, plan, path_course)
-        _warn_unless_converged(outcome.summaries)
+        _warn(outcome.summaries)
         return LassoPath(
             outcome.summaries, outcome.nodes, outcome.blocks, _names(plan.loss, problem)
         )
@@ -105,7 +108,9 @@ def _names(loss: Loss, problem: Problem) -> list[str] | None:
     return problem.feature_names if loss.name else None
 
 
-def _warn_unless_converged(summaries: Sequence[Summary]) -> None:
+def _warn(summaries: Sequence[Summary]) -> None:
     for summary in summaries:
         if summary.failure:
             warnings.warn(summary.failure, ConvergenceWarning, stacklevel=2)
+        if summary.remark:
+            log.warning(summary.remark)

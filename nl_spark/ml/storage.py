@@ -35,7 +35,7 @@ def save(spark: SparkSession, stored: Stored, path: str, overwrite: bool) -> Sto
     """Write a model. Returns it with tables that outlive whatever the folder held before."""
     staged = f"{path}/staged"
     if not (overwrite and (_metadata(spark, staged) or _metadata(spark, path))):
-        _write(spark, stored, path, "errorifexists")
+        _write(spark, stored, path, "error")
         return stored
     # The model may have been loaded from the very files that are about to go.
     stored = Stored(

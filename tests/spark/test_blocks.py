@@ -110,7 +110,7 @@ def test_an_input_error_in_a_round_arrives_as_itself(cut_grid):
         cut_grid[0].round(refuse)
 
 
-def test_rounds_cost_two_jobs_and_leave_nothing_behind(cut_grid, spark):
+def test_rounds_cost_three_jobs_and_leave_nothing_behind(cut_grid, spark):
     if "connect" in type(spark).__module__:
         pytest.skip("looks inside the JVM")
     posts, context = cut_grid[0], spark.sparkContext
@@ -129,7 +129,7 @@ def test_rounds_cost_two_jobs_and_leave_nothing_behind(cut_grid, spark):
     for _ in range(6):
         posts.round(lambda block, state, inbox: (1, {0: 1}, None))
     context.setLocalProperty("spark.jobGroup.id", None)
-    assert len(context.statusTracker().getJobIdsForGroup("rounds")) == 2 * 6
+    assert len(context.statusTracker().getJobIdsForGroup("rounds")) == 3 * 6
     assert digits() - before <= 6 * 8  # the estimate's digits add up, and do not multiply
     assert any(kept() <= stored for _ in range(10))
 
