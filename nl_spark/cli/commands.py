@@ -89,8 +89,6 @@ def _report(summaries: Sequence[Summary]) -> None:
             summary.rounds,
             "" if summary.score is None else f", held-out score {summary.score:.6g}",
         )
-        if summary.remark:
-            log.warning("%s", summary.remark)
 
 
 def _transformed(
