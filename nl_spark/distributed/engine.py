@@ -94,7 +94,7 @@ def _in_rounds(
 ) -> tuple[DataFrame, list[Summary], int]:
     from nl_spark.solver import BlockSolver
 
-    assignment = assign_blocks(problem.table, problem.footprint, problem.blocks)
+    assignment = assign_blocks(problem)
     slots = find_slots(problem.table.sparkSession, problem.blocks)
     exchange = SparkExchange(problem.packer.distribute(problem.table, assignment, slots), slots)
     summaries: list[Summary] = []

@@ -32,7 +32,7 @@ class Fitted:
     geometry: Geometry | None
     places: DataFrame | None
 
-    def tables(self) -> dict[str, Any]:
+    def tables(self) -> dict[str, DataFrame]:
         return {"nodes": self.nodes} | ({} if self.places is None else {"places": self.places})
 
     def metadata(self) -> dict[str, Any]:

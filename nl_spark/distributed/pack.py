@@ -42,11 +42,11 @@ class Packer:
     ) -> DataFrame:
         """Every block as parcels and one note. A cut edge goes to the blocks of both its ends."""
         for end in ("id", "dst"):
-            blocks = assignment.toDF("hashed", f"{end}_block")
-            table = table.withColumn("hashed", F.xxhash64(end)).join(blocks, "hashed", "left")
+            # A row has no dst. Its own id stands in, where a null would send all rows to one task.
+            table = table.withColumn("hashed", F.xxhash64(F.coalesce(end, "id")))
+            table = table.join(assignment.toDF("hashed", f"{end}_block"), "hashed")
         routed = table.drop("hashed").selectExpr(
-            "*",
-            "explode(array_distinct(array(id_block, if(is_edge, dst_block, id_block)))) as block",
+            "*", "explode(array_distinct(array(id_block, dst_block))) as block"
         )
         slot = F.expr(f"array({', '.join(f'{slot}L' for slot in slots)})[block]")
 

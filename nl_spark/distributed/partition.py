@@ -20,6 +20,7 @@ from scipy.sparse.csgraph import connected_components
 from nl_spark._typing import Floats, Ints
 from nl_spark.distributed.budget import Footprint
 from nl_spark.distributed.contraction import contract, merge_links, settle
+from nl_spark.distributed.problem import Problem
 from nl_spark.distributed.tasks import Batches
 
 TASK_STRUCTURE = 4_000_000  # nodes and links that METIS cuts in under 1 GB
@@ -28,21 +29,15 @@ _IMBALANCE = 1.2  # the most that a block may exceed the mean for the sake of be
 _WEIGHT_STEPS = 20  # METIS takes integers: this many steps make the mean weight
 
 
-def assign_blocks(table: DataFrame, footprint: Footprint, blocks: int) -> DataFrame:
-    """(key, block) for every id in a stacked table; `key` is the id's xxhash64."""
-    nodes, n_nodes = settle(_loads(table, footprint))
-    edges = table.where("is_edge and weight > 0")
-    links, n_links = settle(
-        merge_links(edges.selectExpr("xxhash64(id) as a", "xxhash64(dst) as b", "weight"))
-    )
-    levels = []
-    while n_nodes + n_links > TASK_STRUCTURE and n_nodes > 4 * _PIECES * blocks:
-        parents, nodes, links = contract(nodes, links, pieces=_PIECES * blocks)
-        (nodes, n_nodes), (links, n_links) = settle(nodes), settle(links)
-        levels.append(parents)
-    if n_links > TASK_STRUCTURE:
-        # So dense among so few nodes, the graph has no locality that a sample would miss.
-        links = links.where(f"pmod(xxhash64(a, b), {ceil(n_links / TASK_STRUCTURE)}) = 0")
+def assign_blocks(problem: Problem) -> DataFrame:
+    """(key, block) for every id in the rows and the edges; `key` is the id's xxhash64."""
+    blocks = problem.blocks
+    nodes = _loads(problem.table, problem.footprint)
+    edges = problem.table.where("is_edge and weight > 0")
+    links = merge_links(edges.selectExpr("xxhash64(id) as a", "xxhash64(dst) as b", "weight"))
+    levels: list[DataFrame] = []
+    if problem.length > TASK_STRUCTURE:
+        nodes, links, levels = _shrunk(nodes, links, blocks)
     assignment = (
         nodes.unionByName(links, allowMissingColumns=True)
         .coalesce(1)
@@ -52,6 +47,23 @@ def assign_blocks(table: DataFrame, footprint: Footprint, blocks: int) -> DataFr
         above = assignment.withColumnRenamed("key", "parent").hint("shuffle_hash")
         assignment = parents.join(above, "parent").drop("parent")
     return assignment.localCheckpoint()
+
+
+def _shrunk(
+    nodes: DataFrame, links: DataFrame, blocks: int
+) -> tuple[DataFrame, DataFrame, list[DataFrame]]:
+    """A graph that fits a task, and each node's parent at every level on the way to it."""
+    levels: list[DataFrame] = []
+    while True:
+        (nodes, n_nodes), (links, n_links) = settle(nodes), settle(links)
+        if n_nodes + n_links <= TASK_STRUCTURE:
+            return nodes, links, levels
+        if n_nodes <= 4 * _PIECES * blocks:
+            # So dense among so few nodes, the graph has no locality that a sample would miss.
+            sampled = f"pmod(xxhash64(a, b), {ceil((n_nodes + n_links) / TASK_STRUCTURE)}) = 0"
+            return nodes, links.where(sampled), levels
+        parents, nodes, links = contract(nodes, links, pieces=_PIECES * blocks)
+        levels.append(parents)
 
 
 def _loads(table: DataFrame, footprint: Footprint) -> DataFrame:

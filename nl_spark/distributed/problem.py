@@ -41,6 +41,7 @@ class Options:
 @dataclass(frozen=True)
 class Problem:
     table: DataFrame  # rows and edges, stacked and materialised
+    length: int  # at least the table's
     packer: Packer
     footprint: Footprint
     blocks: int  # the most to cut it into
@@ -89,6 +90,7 @@ def prepare(
     scales = None if survey.moments is None else Scales.of(survey.moments)
     return Problem(
         table=table,
+        length=survey.rows + n_edges,
         packer=Packer(selection, width, scales, options.combine),
         footprint=footprint,
         blocks=min(blocks, survey.rows),

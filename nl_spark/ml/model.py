@@ -131,7 +131,7 @@ class _Writer(MLWriter):
 
     def save(self, path: str) -> None:
         model, fitted = self.model, self.model._fitted
-        metadata = {
+        metadata: dict[str, Any] = {
             "uid": model.uid,
             "params": model._plain_params(),
             "summary": model.summary.to_dict(),
@@ -140,7 +140,7 @@ class _Writer(MLWriter):
         }
         stored = storage.Stored(metadata, fitted.tables())
         stored = storage.save(self.sparkSession, stored, fspath(path), self.shouldOverwrite)
-        model._fitted = replace(fitted, **stored.tables)
+        model._fitted = Fitted.restore(metadata["fitted"], stored.tables)
 
 
 class _Reader(MLReader[NetworkLassoModel]):

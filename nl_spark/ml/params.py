@@ -115,8 +115,10 @@ class NetworkLassoParams(Params):
         """The params that were set, as JSON values. A user's own cost is left out."""
         plain = {param.name: self._get(param.name) for param in self.params if self.isSet(param)}
         for name in ("loss", "penalty"):
-            if not isinstance(part := plain.get(name, ""), str):
-                plain |= {name: part.name} | (asdict(part) if part.name else {})
+            if not isinstance(plain.get(name, ""), str):
+                part = plain.pop(name)
+                if type(part) in (*losses.NAMES.values(), *penalties.NAMES.values()):
+                    plain |= {name: part.name} | {k: float(v) for k, v in asdict(part).items()}
         if "weighting" in plain:
             plain["weighting"] = Weighting.of(plain["weighting"]).kind
         return plain

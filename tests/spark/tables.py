@@ -50,3 +50,12 @@ def solution(frame):
     """The x and the clusters of a frame, in the order of its ids."""
     rows = sorted(frame.select("id", "x", "cluster").collect())
     return np.array([row.x for row in rows]), [row.cluster for row in rows]
+
+
+def sales(side, seed=0):
+    """Features in raw units, labels and nodes: three rows a node, and a slope for each half."""
+    rng = np.random.default_rng(seed)
+    node = np.repeat(np.arange(side * side), 3)
+    features = rng.normal([150, 3], [40, 1], (len(node), 2))
+    slope = np.where(node < side * side // 2, 0.1, -0.1)
+    return features, slope * features[:, 0] + features[:, 1] + rng.normal(size=len(node)), node

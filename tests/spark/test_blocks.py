@@ -32,7 +32,7 @@ def prepared(nodes, edges, blocks):
 
 def opened(nodes, edges, blocks):
     problem = prepared(nodes, edges, blocks)
-    assignment = partition.assign_blocks(problem.table, problem.footprint, problem.blocks)
+    assignment = partition.assign_blocks(problem)
     slots = find_slots(nodes.sparkSession, problem.blocks)
     return SparkExchange(problem.packer.distribute(problem.table, assignment, slots), slots)
 
@@ -144,7 +144,7 @@ def test_contraction_keeps_locality_and_balance_around_a_hub(spark, monkeypatch)
     lattice.resize(n, n)
     problem = prepared(node_table(spark, np.zeros((n, 1))), edge_table(spark, lattice + star), 4)
     monkeypatch.setattr(partition, "TASK_STRUCTURE", 2500)
-    assignment = partition.assign_blocks(problem.table, problem.footprint, 4)
+    assignment = partition.assign_blocks(problem)
     keys = spark.range(n).withColumn("key", F.xxhash64("id"))
     block = np.array([row.block for row in keys.join(assignment, "key").orderBy("id").collect()])
     assert len(block) == n
