@@ -53,6 +53,10 @@ class Graph:
         _lengths(width(x.shape[1]), self.src, self.dst, x, out)
         return out
 
+    def differences(self, x: Floats) -> Floats:
+        """Return x_src − x_dst for each edge."""
+        return x.take(self.src, axis=0) - x.take(self.dst, axis=0)
+
     def inflow(self, y: Floats) -> Floats:
         """Return what each node receives when y (m, p) flows from src to dst."""
         total = np.zeros((self.n, y.shape[1]))

@@ -6,7 +6,9 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
+from nl_spark.kinks import Kinks, Smooth, blur_surplus
 from nl_spark.losses.base import Costs, Loss, Rows, admit_to_box
+from nl_spark.vectors import sums
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,37 @@ class _Costs(Costs):
         return admit_to_box(s, -reach, reach, cell, k)
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
-        # The best split of s among the knots gives +1 to the lowest ones and −1 to the highest.
+        offset = x[self.rows.node] - self.knots
+        return self.rows.total((np.abs(offset) - self._split(s) * offset).sum(axis=1))
+
+    def smooth(self, x: Floats, s: Floats) -> Smooth:
+        return _Smooth(self, Kinks(np.ones(self.knots.size), self._split(s).reshape(-1, 1)))
+
+    def _split(self, s: Floats) -> Floats:
+        """Share the slopes among the knots: +1 for the lowest ones and −1 for the highest."""
         node = self.rows.node
         rank = (np.arange(len(node)) - self.rows.start[node])[:, None]
-        sign = np.clip((s + self.rows.count[:, None])[node] - 2 * rank - 1, -1, 1)
-        offset = x[node] - self.knots
-        return self.rows.total((np.abs(offset) - sign * offset).sum(axis=1))
+        return np.clip((s + self.rows.count[:, None])[node] - 2 * rank - 1, -1, 1)
+
+
+@dataclass
+class _Smooth(Smooth):
+    costs: _Costs
+    kinks: Kinks
+
+    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+        node, n, p = self.costs.rows.node, self.costs.n, self.costs.p
+        offset = (at[node] - self.costs.knots).reshape(-1, 1)
+        slope, stiffness = self.kinks.expand(offset, level, np.repeat(length[node], p))
+        diagonal = sums(stiffness.reshape(-1, p), node, n)
+        return sums(slope.reshape(-1, p), node, n), diagonal[:, None] * np.eye(p)
+
+    def surplus(self, at: Floats, level: float, length: Floats) -> float:
+        node = self.costs.rows.node
+        return blur_surplus(1.0, (at[node] - self.costs.knots) ** 2, level * length[node, None])
+
+    def advance(self, step: Floats) -> None:
+        self.kinks.advance(step[self.costs.rows.node].reshape(-1, 1))
 
 
 @kernel

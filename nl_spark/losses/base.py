@@ -1,6 +1,7 @@
 """What the solver asks of a loss."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -10,6 +11,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.errors import InputError
+from nl_spark.kinks import Smooth
 from nl_spark.vectors import ratio, sums
 
 
@@ -21,6 +23,7 @@ class Rows:
     features: Floats  # (rows, d)
     labels: Floats | None  # (rows,)
     copies: Floats  # (n,) how often each node pays the terms that count once per node, like ridge
+    weight: Floats  # (rows,) how many rows each stands for; 1 unless its loss condensed them
 
     @property
     def n(self) -> int:
@@ -32,6 +35,11 @@ class Rows:
         return np.bincount(self.node, minlength=self.n).astype(np.float64)
 
     @cached_property
+    def mass(self) -> Floats:
+        """The total weight of each node's rows."""
+        return self.total(self.weight)
+
+    @cached_property
     def start(self) -> Ints:
         """Node i owns the rows start[i]:start[i + 1]."""
         return np.concatenate([[0], np.cumsum(self.count)]).astype(np.int64)
@@ -41,11 +49,25 @@ class Rows:
         return np.bincount(self.node, per_row, self.n).astype(np.float64)
 
     def merged(self, group: Ints, k: int) -> "Rows":
-        """Give the rows of node i to node group[i] of k."""
+        """Give the rows of node i to node group[i] of k; those of a group past k are dropped."""
         node = group[self.node].astype(np.int64)
-        order = np.argsort(node, kind="stable")
+        order = np.argsort(node, kind="stable")[: np.count_nonzero(node < k)]
         labels = None if self.labels is None else self.labels[order]
-        return Rows(node[order], self.features[order], labels, np.bincount(group, self.copies, k))
+        copies = np.bincount(group, self.copies, k)[:k]
+        return Rows(node[order], self.features.take(order, 0), labels, copies, self.weight[order])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        """Put the nodes of several sets of rows one after another."""
+        first = np.cumsum([0] + [part.n for part in parts])
+        labels = [part.labels for part in parts if part.labels is not None]
+        return cls(
+            np.concatenate([part.node + shift for part, shift in zip(parts, first, strict=False)]),
+            np.concatenate([part.features for part in parts]),
+            np.concatenate(labels) if labels else None,
+            np.concatenate([part.copies for part in parts]),
+            np.concatenate([part.weight for part in parts]),
+        )
 
 
 class NodeError(InputError):
@@ -63,6 +85,8 @@ class Costs(ABC):
     p: int
     #: Whether `admissible` and `fenchel` exist, and with them a duality gap. f_i must then be >= 0.
     has_conjugate = False
+    #: Numbers that speed up or sharpen later calls, updated in place. They may be saved and restored.
+    memory: Floats = np.empty(0)
 
     @abstractmethod
     def value(self, x: Floats) -> Floats:
@@ -91,6 +115,10 @@ class Costs(ABC):
         """
         raise NotImplementedError
 
+    def smooth(self, x: Floats, s: Floats) -> Smooth | None:
+        """Return the costs as Newton's method sees them, if it can, starting at x with slopes s."""
+        return None
+
     def unbounded(self, component: Ints, k: int) -> Mask:
         """Tell which of k groups of nodes approach their least total cost only at infinity."""
         return np.zeros(k, bool)
@@ -112,6 +140,10 @@ class Loss(ABC):
     @abstractmethod
     def bind(self, rows: Rows) -> Costs:
         """Return the costs of the nodes that these rows observe."""
+
+    def merge(self, rows: Rows, group: Ints, k: int) -> Rows:
+        """Return rows, as few as may be, that cost what `rows.merged(group, k)` do plus a constant."""
+        return rows.merged(group, k)
 
     def predict(self, x: Floats, features: Floats) -> Floats:
         """Apply the linear models x (rows, d + 1): a value, or a class as 1.0 or 0.0."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats
 from nl_spark.jit import inline, kernel
+from nl_spark.kinks import Kinks, blur_surplus
 from nl_spark.losses.base import Costs, Rows
 from nl_spark.losses.margin import MarginCosts, MarginLoss, ascend
 
@@ -40,3 +41,12 @@ class _Costs(MarginCosts):
 
     def row_gap(self, margin: Floats, pull: Floats) -> Floats:
         return self.row_loss(margin) - pull * (1 - margin)
+
+    def row_expansion(self, margin: Floats, level: float) -> tuple[Floats, Floats]:
+        # max(0, r) is r / 2 + |r| / 2.
+        kinks = Kinks(np.full(len(margin), 0.5), self.pull[:, None] - 0.5)
+        slope, stiffness = kinks.expand(1 - margin[:, None], level, np.ones(len(margin)))
+        return slope.ravel() + 0.5, stiffness.ravel()
+
+    def surplus(self, at: Floats, level: float, length: Floats) -> float:
+        return blur_surplus(0.5, (1 - self.margins(at)) ** 2, level)

@@ -1,11 +1,13 @@
 """Ridge regression with a free intercept: the paper's house prices."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
+from nl_spark.kinks import Smooth
 from nl_spark.losses.base import Costs, Loss, Rows, admit_to_observed, require_non_negative
 from nl_spark.vectors import dots, means, norms, ratio, sums
 
@@ -17,7 +19,7 @@ class LeastSquares(Loss):
     name = "least-squares"
     supervised = True
     linear = True
-    ridge: float = 1.0
+    ridge: float = 0.03
 
     def __post_init__(self) -> None:
         require_non_negative("ridge", self.ridge)
@@ -25,9 +27,14 @@ class LeastSquares(Loss):
     def bind(self, rows: Rows) -> Costs:
         return _Costs(rows, self.ridge)
 
+    def merge(self, rows: Rows, group: Ints, k: int) -> Rows:
+        merged = rows.merged(group, k)
+        few = len(merged.node) <= k * (2 * rows.features.shape[1] + 1)
+        return merged if few else _Costs(merged, 0.0).sigma_points()
 
-class _Costs(Costs):
-    """count (u·x − ȳ)² + (w − best)ᵀ (Σ energy · axis axisᵀ + ridge) (w − best) + least.
+
+class _Costs(Costs, Smooth):
+    """mass (u·x − ȳ)² + (w − best)ᵀ (Σ energy · axis axisᵀ + ridge) (w − best) + least.
 
     u is the node's mean row followed by 1, and the axes are the principal ones of its centred rows.
     This form is never negative, keeps its accuracy in raw units, is no larger than the rows, and
@@ -40,11 +47,12 @@ class _Costs(Costs):
         assert rows.labels is not None
         self.n, self.p = rows.n, rows.features.shape[1] + 1
         self.rows, self.has_ridge, self.ridge = rows, ridge > 0, ridge * rows.copies
-        mean = means(np.column_stack([rows.features, rows.labels]), rows.node, self.n)
+        mean = means(np.column_stack([rows.features, rows.labels]), rows.node, self.n, rows.weight)
         self.u, self.mean_label = np.column_stack([mean[:, :-1], np.ones(self.n)]), mean[:, -1]
         self.mean_label = np.ascontiguousarray(self.mean_label)
-        centred = rows.features - mean[rows.node, :-1]
-        labels = rows.labels - self.mean_label[rows.node]
+        root = np.sqrt(rows.weight)
+        centred = (rows.features - mean[rows.node, :-1]) * root[:, None]
+        labels = (rows.labels - self.mean_label[rows.node]) * root
         self.owner, self.axes, self.energy = _principal_axes(rows, centred)
         self.first_axis = np.searchsorted(self.owner, np.arange(self.n + 1))
 
@@ -57,7 +65,7 @@ class _Costs(Costs):
         return self._quadratic(self._mean_error(x), x[:, :-1] - self.best) + self.least
 
     def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
-        nodes = (self.rows.count, self.u, self.mean_label, self.best, self.ridge)
+        nodes = (self.rows.mass, self.u, self.mean_label, self.best, self.ridge)
         axes = (self.first_axis, self.axes, self.energy)
         _prox(width(self.p), *nodes, *axes, v, rho, np.empty(self.p), out)
 
@@ -85,19 +93,44 @@ class _Costs(Costs):
         slopes = x[:, :-1] - self.best - slopes
         return self._quadratic(self._mean_error(x) - mean_error, slopes)
 
+    def smooth(self, x: Floats, s: Floats) -> Smooth:
+        return self
+
+    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+        gradient = self._half_gradient(self._mean_error(at), at[:, :-1] - self.best)
+        return 2 * gradient, self._hessian
+
+    def sigma_points(self) -> Rows:
+        """Return rows with the same means and scatter: the mean, and a pair astride it per axis."""
+        node = np.concatenate([np.flatnonzero(self.rows.mass), self.owner, self.owner])
+        weight = self.rows.mass / (2 * np.diff(self.first_axis) + 1)
+        spread = self.axes * np.sqrt(self.energy / (2 * weight[self.owner]))[:, None]
+        offset = np.concatenate(
+            [np.zeros((len(node) - 2 * len(spread), self.p - 1)), spread, -spread]
+        )
+        order = np.argsort(node, kind="stable")
+        node, offset = node[order], offset[order]
+        labels = self.mean_label[node] + dots(offset, self.best[node])
+        return Rows(node, self.u[node, :-1] + offset, labels, self.rows.copies, weight[node])
+
+    @cached_property
+    def _hessian(self) -> Floats:
+        units = (np.broadcast_to(unit, self.u.shape) for unit in np.eye(self.p))
+        return np.stack([self._hessian_times(unit) for unit in units], axis=1)
+
     def _mean_error(self, x: Floats) -> Floats:
         return dots(self.u, x) - self.mean_label
 
     def _quadratic(self, mean_error: Floats, slopes: Floats) -> Floats:
         scatter = np.bincount(self.owner, self.energy * self._along(slopes) ** 2, self.n)
-        return self.rows.count * mean_error**2 + scatter + self.ridge * dots(slopes, slopes)
+        return self.rows.mass * mean_error**2 + scatter + self.ridge * dots(slopes, slopes)
 
     def _where_slope_is(self, s: Floats) -> tuple[Floats, Floats]:
         """Return u·x − ȳ and w − best at a point where the gradient is s."""
         pull = (s[:, :-1] - s[:, -1:] * self.u[:, :-1]) / 2
         slopes = self._combine(self._along(pull) / (self.energy + self.ridge[self.owner]))
         slopes += ratio(self._across(pull), self.ridge[:, None])
-        return ratio(s[:, -1], 2 * self.rows.count), slopes
+        return ratio(s[:, -1], 2 * self.rows.mass), slopes
 
     def _step_for(self, s: Floats) -> Floats:
         """Return a step that changes the gradient by s, or by its admissible part."""
@@ -105,10 +138,14 @@ class _Costs(Costs):
         return np.column_stack([slopes, mean_error - dots(slopes, self.u[:, :-1])])
 
     def _hessian_times(self, step: Floats) -> Floats:
-        product = self.u * (self.rows.count * dots(self.u, step))[:, None]
-        product[:, :-1] += self._combine(self.energy * self._along(step[:, :-1]))
-        product[:, :-1] += self.ridge[:, None] * step[:, :-1]
-        return 2 * product
+        return 2 * self._half_gradient(dots(self.u, step), step[:, :-1])
+
+    def _half_gradient(self, mean_error: Floats, slopes: Floats) -> Floats:
+        half = self.u * (self.rows.mass * mean_error)[:, None]
+        half[:, :-1] += self.ridge[:, None] * slopes
+        if len(self.owner):
+            half[:, :-1] += self._combine(self.energy * self._along(slopes))
+        return half
 
     def _along(self, slopes: Floats) -> Floats:
         return dots(self.axes, slopes[self.owner])
@@ -124,7 +161,7 @@ def _principal_axes(rows: Rows, centred: Floats) -> tuple[Ints, Floats, Floats]:
     """Return the owner, unit direction and sum of squares of all axes, sorted by owner."""
     d = centred.shape[1]
     owners, axes, lengths = [np.empty(0, np.int64)], [np.empty((0, d))], [np.empty(0)]
-    noise = 1e-14 * np.sqrt(rows.total(dots(rows.features, rows.features)))
+    noise = 1e-14 * np.sqrt(rows.total(rows.weight * dots(rows.features, rows.features)))
     for count in np.unique(rows.count[rows.count > 1]).astype(int):  # one batch for each count
         nodes = np.flatnonzero(rows.count == count)
         batch = centred[rows.start[nodes, None] + np.arange(count)]
@@ -141,7 +178,7 @@ def _principal_axes(rows: Rows, centred: Floats) -> tuple[Ints, Floats, Floats]:
 @kernel
 def _prox(
     width: tuple[int, ...],
-    count: Floats,
+    mass: Floats,
     u: Floats,
     mean_label: Floats,
     best: Floats,
@@ -175,7 +212,7 @@ def _prox(
         for k in range(d):
             error += u[i, k] * out[i, k]
             compliance += u[i, k] * give[k]
-        force = count[i] * error / (1 + count[i] * compliance)
+        force = mass[i] * error / (1 + mass[i] * compliance)
         for k in range(d):
             out[i, k] -= force * give[k]
         out[i, d] = v[i, d] - force / half

@@ -63,6 +63,13 @@ class _Costs(MarginCosts):
         entropy = pull * np.log(pull + tiny) + (1 - pull) * np.log(1 - pull + tiny)
         return np.maximum(self.row_loss(margin) + pull * margin + entropy, 0)
 
+    def row_expansion(self, margin: Floats, level: float) -> tuple[Floats, Floats]:
+        pull = np.exp(-np.logaddexp(0, margin))
+        # Far from its kink the loss is flat; a pull that disagrees with the margin supplies a
+        # secant's curvature, which keeps the step from overshooting.
+        secant = np.abs(pull - self.pull) / (np.abs(margin) + 4)
+        return pull, np.maximum(pull * (1 - pull), secant)
+
     def unbounded(self, component: Ints, k: int) -> Mask:
         positives, negatives = (
             np.bincount(component, c, k) > 0 for c in (self.positives, self.negatives)

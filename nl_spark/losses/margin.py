@@ -13,8 +13,9 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import inline, kernel
+from nl_spark.kinks import RESERVE, Smooth
 from nl_spark.losses.base import Costs, Loss, Rows, admit_to_box, require_non_negative
-from nl_spark.vectors import dots, ratio
+from nl_spark.vectors import dots, norms, ratio, sums
 
 PASSES = 20
 
@@ -24,13 +25,14 @@ class MarginLoss(Loss):
     supervised = True
     linear = True
     classifies = True
-    ridge: float = 1.0
+    ridge: float = 0.01
 
     def __post_init__(self) -> None:
         require_non_negative("ridge", self.ridge)
 
 
-class MarginCosts(Costs):
+class MarginCosts(Costs, Smooth):
+    has_conjugate = True
     #: The intercept of a node that has seen only the positive class.
     certain: ClassVar[float]
     #: `ascend`, compiled around the loss's own update of one pull.
@@ -39,15 +41,13 @@ class MarginCosts(Costs):
     def __init__(self, rows: Rows, ridge: float) -> None:
         assert rows.labels is not None
         self.n, self.p = rows.n, rows.features.shape[1] + 1
-        self.rows, self.ridge = rows, ridge * rows.copies
-        # Without ridge the conjugate is finite only on a thin polytope, too hard to project onto.
-        self.has_conjugate = ridge > 0
+        self.rows, self.has_ridge, self.ridge = rows, ridge > 0, ridge * rows.copies
         self.sign = np.where(rows.labels > 0, 1.0, -1.0)
         self.signed = np.column_stack([rows.features * self.sign[:, None], self.sign])
         self.square = dots(rows.features, rows.features)
         self.positives = rows.total((self.sign > 0).astype(np.float64))
         self.negatives = rows.count - self.positives
-        self.pull = np.zeros(len(self.sign))
+        self.pull = self.memory = np.zeros(len(self.sign))
 
     @abstractmethod
     def row_loss(self, margin: Floats) -> Floats:
@@ -56,6 +56,10 @@ class MarginCosts(Costs):
     @abstractmethod
     def row_gap(self, margin: Floats, pull: Floats) -> Floats:
         """Return loss(margin) + loss*(−pull) + pull · margin."""
+
+    @abstractmethod
+    def row_expansion(self, margin: Floats, level: float) -> tuple[Floats, Floats]:
+        """Return the pull at each margin and how fast it falls, for Newton's method."""
 
     def value(self, x: Floats) -> Floats:
         ridge = self.ridge * dots(x[:, :-1], x[:, :-1])
@@ -76,16 +80,39 @@ class MarginCosts(Costs):
         return x
 
     def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
+        if not self.has_ridge:
+            pull, kept = self._pulls_matching(s, cell, k)
+            return -self.pulled(pull), kept
         high = np.repeat(np.where(self.rows.count > 0, np.inf, 0.0)[:, None], self.p, axis=1)
         low = -high
         low[:, -1], high[:, -1] = -self.positives, self.negatives
         return admit_to_box(s, low, high, cell, k)
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
+        if not self.has_ridge:
+            pull, found = self._pulls_matching(s, np.arange(self.n), self.n)
+            gaps = self.rows.total(self.row_gap(self.margins(x), pull))
+            return np.where(found, gaps, np.where(s.any(axis=1), np.inf, self.value(x)))
         pull = self._pulls_adding_to(-s[:, -1])
         misfit = 2 * self.ridge[:, None] * x[:, :-1] - (s + self.pulled(pull))[:, :-1]
         rows = self.rows.total(self.row_gap(self.margins(x), pull))
         return rows + ratio(dots(misfit, misfit), 4 * self.ridge)
+
+    def smooth(self, x: Floats, s: Floats) -> Smooth:
+        return self
+
+    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+        self._expansion = pull, fall = self.row_expansion(self.margins(at), level)
+        gradient, hessian = -self.pulled(pull), self._gram(fall)
+        slopes = np.arange(self.p - 1)
+        gradient[:, slopes] += 2 * self.ridge[:, None] * at[:, slopes]
+        hessian[:, slopes, slopes] += 2 * self.ridge[:, None]
+        return gradient, hessian
+
+    def advance(self, step: Floats) -> None:
+        pull, fall = self._expansion
+        reserved = RESERVE * self.pull, 1 - RESERVE * (1 - self.pull)
+        self.pull[:] = np.clip(pull - fall * self.margins(step), *reserved)
 
     def margins(self, x: Floats) -> Floats:
         margin = np.empty(len(self.sign))
@@ -97,6 +124,24 @@ class MarginCosts(Costs):
         total = np.zeros((self.n, self.p))
         _pulled(self.rows.node, self.signed, pull, total)
         return total
+
+    def _gram(self, weight: Floats) -> Floats:
+        gram = np.zeros((self.n, self.p, self.p))
+        _gram(self.rows.node, self.signed, weight, gram)
+        return gram
+
+    def _pulls_matching(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
+        """Adjust the undecided pulls until they explain each cell's slopes, as no ridge demands."""
+        pull, freedom = self.pull, self.pull * (1 - self.pull)
+        gram = sums(self._gram(freedom).reshape(self.n, -1), cell, k).reshape(k, self.p, self.p)
+        unit = np.sqrt(ratio(np.ones(1), np.einsum("kii->ki", gram)))
+        inverse = np.linalg.pinv(gram * unit[:, None] * unit[:, :, None], 1e-13, hermitian=True)
+        for _ in range(2):  # the second pass removes the rounding error of the first
+            missing = sums(-s - self.pulled(pull), cell, k)
+            shift = unit * np.einsum("kij,kj->ki", inverse, unit * missing)
+            pull = np.clip(pull + freedom * self.margins(shift[cell]), 0, 1)
+        size = np.bincount(cell, self.rows.total(pull * np.sqrt(self.square + 1)) + norms(s), k)
+        return pull, norms(sums(s + self.pulled(pull), cell, k)) <= 1e-12 * size
 
     def _pulls_adding_to(self, target: Floats) -> Floats:
         """Adjust the pulls until Σ pull · y is the target, as a free intercept demands."""
@@ -165,3 +210,12 @@ def _margins(node: Ints, signed: Floats, x: Floats, out: Floats) -> None:
 def _pulled(node: Ints, signed: Floats, pull: Floats, total: Floats) -> None:
     for r in range(len(node)):
         _push(total, node[r], signed, r, pull[r], pull[r])
+
+
+@kernel
+def _gram(node: Ints, signed: Floats, weight: Floats, total: Floats) -> None:
+    for r in range(len(node)):
+        for a in range(signed.shape[1]):
+            scaled = weight[r] * signed[r, a]
+            for b in range(signed.shape[1]):
+                total[node[r], a, b] += scaled * signed[r, b]

@@ -36,7 +36,7 @@ class _Costs(Costs):
         self.n, self.p = rows.n, loss.size or rows.features.shape[1]
         self.loss = loss
         self.seen, node = np.unique(rows.node, return_inverse=True)
-        self.rows = Rows(node, rows.features, rows.labels, rows.copies[self.seen])
+        self.rows = Rows(node, rows.features, rows.labels, rows.copies[self.seen], rows.weight)
 
     def value(self, x: Floats) -> Floats:
         value = np.zeros(self.n)

@@ -6,8 +6,9 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
+from nl_spark.kinks import NEAR, Kinks, Smooth
 from nl_spark.losses.base import Costs, Loss, Rows, require_non_negative
-from nl_spark.losses.squared_distance import Bowls
+from nl_spark.losses.squared_distance import Bowls, merge_to_means
 from nl_spark.vectors import dots, norms, ratio
 
 
@@ -23,6 +24,9 @@ class SparseDistance(Loss):
 
     def bind(self, rows: Rows) -> Costs:
         return _Costs(Bowls(rows, curvature=2.0), self.mu * rows.copies)
+
+    def merge(self, rows: Rows, group: Ints, k: int) -> Rows:
+        return merge_to_means(rows, group, k)
 
 
 class _Costs(Costs):
@@ -46,14 +50,39 @@ class _Costs(Costs):
         return self.bowls.admissible(s, cell, k)
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
-        bowls_share = self.bowls.mass[:, None] * (self._where_slope_is(s) - self.bowls.centre)
-        norm_term = np.maximum(self.mu * norms(x) - dots(s - bowls_share, x), 0)
-        return self.bowls.fenchel(x, bowls_share) + norm_term
+        share = self._norms_share(s)
+        return self.bowls.fenchel(x, s - share) + np.maximum(self.mu * norms(x) - dots(share, x), 0)
+
+    def smooth(self, x: Floats, s: Floats) -> Smooth:
+        return _Smooth(self.bowls, Kinks(self.mu, self._norms_share(s)))
+
+    def _norms_share(self, s: Floats) -> Floats:
+        return s - self.bowls.mass[:, None] * (self._where_slope_is(s) - self.bowls.centre)
 
     def _where_slope_is(self, s: Floats) -> Floats:
         x = self.bowls.centre + ratio(s, self.bowls.mass[:, None])
         _shrink(x, ratio(self.mu, self.bowls.mass))
         return x
+
+
+@dataclass
+class _Smooth(Smooth):
+    bowls: Bowls
+    kinks: Kinks
+
+    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+        gradient, hessian = self.bowls.expand(at, level, length)
+        slope, stiffness = self.kinks.expand(at, level, length)
+        return gradient + slope, hessian + stiffness
+
+    def surplus(self, at: Floats, level: float, length: Floats) -> float:
+        return self.kinks.surplus(at, level, length)
+
+    def advance(self, step: Floats) -> None:
+        self.kinks.advance(step)
+
+    def sharpen(self, x: Floats, level: float, length: Floats) -> Floats:
+        return x * ((norms(x) > NEAR * level * length) | (self.kinks.weight == 0))[:, None]
 
 
 @kernel

@@ -6,6 +6,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
+from nl_spark.kinks import Smooth
 from nl_spark.losses.base import Costs, Loss, Rows, admit_to_observed
 from nl_spark.vectors import means, ratio
 
@@ -19,8 +20,20 @@ class SquaredDistance(Loss):
     def bind(self, rows: Rows) -> Costs:
         return Bowls(rows, curvature=1.0)
 
+    def merge(self, rows: Rows, group: Ints, k: int) -> Rows:
+        return merge_to_means(rows, group, k)
 
-class Bowls(Costs):
+
+def merge_to_means(rows: Rows, group: Ints, k: int) -> Rows:
+    """Serve `Loss.merge` with one row for each group: its mean."""
+    node = np.minimum(group[rows.node], k)
+    mass = np.bincount(node, rows.weight, k)[:k]
+    seen = np.flatnonzero(mass)
+    centre = means(rows.features, node, k + 1, rows.weight).take(seen, axis=0)
+    return Rows(seen, centre, None, np.bincount(group, rows.copies, k)[:k], mass[seen])
+
+
+class Bowls(Costs, Smooth):
     """(curvature / 2) Σ ‖x − a‖², held as (mass / 2) ‖x − centre‖² + least."""
 
     has_conjugate = True
@@ -28,13 +41,13 @@ class Bowls(Costs):
     def __init__(self, rows: Rows, curvature: float) -> None:
         self.n, self.p = rows.n, rows.features.shape[1]
         self.rows = rows
-        self.mass = curvature * rows.count
+        self.mass = curvature * rows.mass
         if (rows.count == 1).all():
             self.centre, self.least = rows.features, np.zeros(self.n)
         else:
-            self.centre = means(rows.features, rows.node, self.n)
+            self.centre = means(rows.features, rows.node, self.n, rows.weight)
             spread = np.square(rows.features - self.centre[rows.node]).sum(axis=1)
-            self.least = curvature / 2 * rows.total(spread)
+            self.least = curvature / 2 * rows.total(rows.weight * spread)
 
     def value(self, x: Floats) -> Floats:
         return self.mass / 2 * self._squared_distance(x, x, np.zeros(self.n)) + self.least
@@ -50,6 +63,13 @@ class Bowls(Costs):
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         return self.mass / 2 * self._squared_distance(x, s, ratio(np.ones(1), self.mass))
+
+    def smooth(self, x: Floats, s: Floats) -> Smooth:
+        return self
+
+    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+        mass = self.mass[:, None]
+        return mass * (at - self.centre), mass[:, None] * np.eye(self.p)
 
     def _squared_distance(self, x: Floats, shift: Floats, amount: Floats) -> Floats:
         out = np.empty(self.n)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from nl_spark._typing import Floats, Mask
 from nl_spark.jit import inline
+from nl_spark.kinks import Smooth
 from nl_spark.network import Graph
 
 
@@ -31,6 +32,10 @@ class Penalty(ABC):
     def fenchel(self, graph: Graph, x: Floats, y: Floats) -> Floats:
         """Return each edge's cost + its conjugate at y − y·(x_i − x_j), for duals within reach."""
         raise NotImplementedError
+
+    def smooth(self, graph: Graph, y: Floats) -> Smooth | None:
+        """Return the costs of the differences as Newton's method sees them; it updates y."""
+        return None
 
 
 @inline

@@ -7,6 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import inline, kernel, width
+from nl_spark.kinks import Kinks, Smooth
 from nl_spark.network import Graph
 from nl_spark.penalties.base import Penalty, radial_update
 from nl_spark.vectors import norms
@@ -33,6 +34,10 @@ class Norm(Penalty):
         out = np.empty(graph.m)
         _fenchel(width(x.shape[1]), graph.src, graph.dst, graph.weight, x, y, out)
         return out
+
+    def smooth(self, graph: Graph, y: Floats) -> Smooth:
+        y /= np.maximum(self.reach(graph, y), 1)[:, None]
+        return Kinks(graph.weight, y)
 
 
 @inline

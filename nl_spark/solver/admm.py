@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nl_spark._typing import Floats
+from nl_spark._typing import Floats, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.solver.problem import Problem, State
 from nl_spark.vectors import dots, ratio
@@ -14,14 +14,12 @@ class Sweeps:
     """Iterates on a state in place, with a rho for each edge."""
 
     def __init__(self, problem: Problem, state: State, rho: Floats | None = None) -> None:
-        self.problem, self.state = problem, state
+        self.problem, self.state, self.done = problem, state, 0
         self.fused = np.zeros(problem.graph.m, bool)
         self._aim, self._next = np.zeros_like(state.x), np.empty_like(state.x)
-        if rho is None:
-            # An edge's pull over a typical length. Strength that no cost could use does not count.
-            graph, land = problem.graph, problem.land
-            rho = np.minimum(graph.weight, 10 * land.force[graph.src]) / land.length[graph.src]
-        self.set_rho(rho)
+        self.set_rho(
+            problem.land.rho(problem.graph.weight, problem.graph.src) if rho is None else rho
+        )
 
     def set_rho(self, rho: Floats) -> None:
         """Change rho. The duals are unscaled, so they stay as they are."""
@@ -29,12 +27,23 @@ class Sweeps:
         self.rho, self.node_rho = rho, self.problem.graph.around(rho)
         # A node without edges takes long prox steps, which refine its own minimiser.
         lone = self.node_rho == 0
-        self.node_rho[lone] = (0.1 * land.force / land.length)[lone]
+        self.node_rho[lone] = 0.1 * land.stiffness[lone]
 
     def run(self, count: int, relax: float = RELAX) -> None:
         """Sweep `count` times. The last is not relaxed, so x is a prox and y is within reach."""
         for done in range(1, count + 1):
             self._sweep(relax if done < count else 1.0)
+
+    def advance(self, most: int) -> int:
+        """Sweep until the answer is worth another look; return how often."""
+        count = min(max(10, self.done // 4), most)
+        self.adapt(count)
+        self.done += count
+        return count
+
+    def candidate(self) -> tuple[Floats, Mask]:
+        """Return x and the edges that seem fused."""
+        return self.state.x, self.fused
 
     def adapt(self, count: int) -> None:
         """Run, then move each component's rho towards where x and y travel equally far."""

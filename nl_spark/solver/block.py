@@ -27,6 +27,7 @@ class Block:
     dst: Ints  # (m,)
     weight: Floats  # (m,)
     index: int = 0
+    blocks: int = 1  # how many there are
     cut_node: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # (k,) our end
     cut_block: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # (k,) the other block
     cut_weight: Floats = field(default_factory=lambda: np.empty(0))  # (k,)

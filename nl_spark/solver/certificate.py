@@ -12,49 +12,48 @@ from nl_spark.network import Graph
 from nl_spark.solver.problem import Problem
 
 
-def gap_terms(problem: Problem, x: Floats, y: Floats, above_least: Floats) -> Floats | None:
-    """Return each node's part of the gap, its edges' halves included, or None if it is infinite.
+def gap_terms(
+    problem: Problem, x: Floats, y: Floats, from_outside: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """Return each node's part of the gap, and by what factor each component's duals are too long.
 
-    `above_least` is each node's cost at x above its proven minimum.
+    A part includes half of the node's edges' terms, and may be infinite. `from_outside` (n, p) is
+    the inflow over edges that are not in the graph.
     """
     graph, land = problem.graph, problem.land
-    repaired = admissible_duals(problem, y)
+    inflow = graph.inflow(y) if from_outside is None else graph.inflow(y) + from_outside
+    reach = np.ones(land.k)
+    repaired = admissible_duals(problem, y, inflow)
     if repaired is None:
-        return None
-    y, slopes, rerouted = repaired
-    nodes = problem.costs.fenchel(x, slopes)
-    if rerouted:
-        # Shorten a component's duals until all are within reach. A conjugate is convex, so its
-        # term is at most the mix of those at the full slope and at slope zero.
-        reach = np.ones(land.k)
+        nodes = problem.costs.fenchel(x, inflow)
+    else:
+        y, slopes, balanced = repaired
+        nodes = np.where(balanced, problem.costs.fenchel(x, slopes), np.inf)
         _raise_to(reach, land.component[graph.src], problem.penalty.reach(graph, y))
-        share = 1 / reach[land.component]
-        nodes = share * nodes + (1 - share) * above_least
-        y *= share[graph.src, None]
-    return nodes + graph.around(problem.penalty.fenchel(graph, x, y)) / 2
+    return nodes + graph.around(problem.penalty.fenchel(graph, x, y)) / 2, reach
 
 
-def admissible_duals(problem: Problem, y: Floats) -> tuple[Floats, Floats, bool] | None:
-    """Reroute y until every node's inflow has a finite conjugate; return y, inflow, and if it moved.
+def admissible_duals(
+    problem: Problem, y: Floats, inflow: Floats
+) -> tuple[Floats, Floats, Mask] | None:
+    """Reroute y until every node's inflow has a finite conjugate, unless all inflows have.
 
-    A cell, at first one node, that cannot absorb its inflow joins the cell across its roomiest edge,
-    so flows change only as far away as they must.
+    A cell, at first one node, that cannot absorb its inflow joins the cell across its roomiest
+    edge, so flows change only as far away as they must. Returns the new y, its inflow, and the
+    nodes for which that worked.
     """
     graph = problem.graph
-    inflow = graph.inflow(y)
     cell, k = np.arange(graph.n, dtype=np.uint32), graph.n
     found = problem.costs.admissible(inflow, cell, k)
     if found is None:
-        return y, inflow, False
+        return None
+    slopes, content = found
     room = graph.weight * (1.000001 - problem.penalty.reach(graph, y))
     forest = np.zeros(graph.m, bool)
-    while not found[1].all():
-        _join_roomiest(graph.src, graph.dst, room, cell, found[1], np.full(k, -1), forest)
-        before, (cell, k) = k, graph.pieces(forest)
-        found = problem.costs.admissible(inflow, cell, k)
-        if found is None or k == before:
-            return None
-    return _rerouted(graph, y, forest, found[0] - inflow), found[0], True
+    while _join_roomiest(graph.src, graph.dst, room, cell, content, np.full(k, -1), forest):
+        cell, k = graph.pieces(forest)
+        slopes, content = problem.costs.admissible(inflow, cell, k) or found
+    return _rerouted(graph, y, forest, slopes - inflow), slopes, content[cell]
 
 
 def _rerouted(graph: Graph, y: Floats, forest: Mask, extra: Floats) -> Floats:
@@ -74,16 +73,19 @@ def _raise_to(highest: Floats, group: Ints, values: Floats) -> None:
 @kernel
 def _join_roomiest(
     src: Ints, dst: Ints, room: Floats, cell: Ints, content: Mask, best: Ints, forest: Mask
-) -> None:
+) -> int:
     for e in range(len(src)):
         a, b = cell[src[e]], cell[dst[e]]
         if a != b:
             for c in (a, b):  # ties go to the first edge, so the choices form no cycle
                 if not content[c] and (best[c] < 0 or room[e] > room[best[c]]):
                     best[c] = e
+    joined = 0
     for e in best:
         if e >= 0:
             forest[e] = True
+            joined += 1
+    return joined
 
 
 @kernel

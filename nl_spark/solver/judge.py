@@ -1,15 +1,15 @@
-"""Turning an iterate into an answer, and deciding whether it is good enough."""
+"""Deciding whether an answer is good enough."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from nl_spark._typing import Floats, Mask
-from nl_spark.network import Graph
+from nl_spark._typing import Floats
 from nl_spark.solver.certificate import gap_terms
 from nl_spark.solver.problem import Problem
-from nl_spark.vectors import means, medians, norms, ratio
+from nl_spark.vectors import medians, norms
 
 
 @dataclass(frozen=True)
@@ -21,55 +21,63 @@ class Verdict:
     shortfall: float
 
 
-def snap(graph: Graph, x: Floats, joined: Mask) -> Floats:
-    """Give all nodes that the `joined` edges connect their mean x."""
-    piece, k = graph.pieces(joined)
-    return means(x, piece, k).take(piece, axis=0)
+class Audit(NamedTuple):
+    """Totals for each component."""
+
+    objective: Floats
+    stake: Floats  # the objective above the nodes' own minima
+    scale: Floats  # the same with its largest terms capped, so that no wild value inflates it
+    floor: Floats  # what rounding hides
+    terms: Floats  # the gap, if the duals were within reach
+    reach: Floats  # the factor by which they are not
+
+    @property
+    def gap(self) -> Floats:
+        """The duals are shortened into reach. The bound is concave in them, so it is at least the
+        mix of that at full length and that at zero, which is also a proof of its own."""
+        with np.errstate(invalid="ignore"):
+            return np.fmin(self.stake, self.terms / self.reach + (1 - 1 / self.reach) * self.stake)
+
+    def shortfall(self, tol: float) -> float:
+        return _worst(self.gap, tol * self.scale + self.floor)
 
 
-def indistinct(graph: Graph, x: Floats, earlier: Floats) -> Mask:
-    """Find the edges whose ends are closer than they moved of late.
-
-    A tie leaves a fused edge's dual on its ball's rim, so the duals alone miss such edges.
-    """
-    blur = norms(x - earlier) + 1e-14 * norms(x)
-    return graph.lengths(x) <= blur.take(graph.src) + blur.take(graph.dst)
-
-
-def same_clusters(graph: Graph, a: Floats, b: Floats, slack: float) -> bool:
-    """Tell whether two snapped x have the same clusters, but for a share `slack` of the pairs."""
-    joined = [graph.lengths(x) == 0 for x in (a, b)]
-    sizes = [np.bincount(graph.pieces(j)[0]) * 1.0 for j in (*joined, joined[0] & joined[1])]
-    pairs = [size @ (size - 1) for size in sizes]
-    splits = 2 * len(sizes[2]) - len(sizes[0]) - len(sizes[1])
-    lost = pairs[0] + pairs[1] - 2 * pairs[2]
-    return bool(splits <= slack * graph.n / 10 and lost <= slack * (pairs[0] + pairs[1]))
+def relative_gap(gap: float, objective: float, floor: float, tol: float) -> float:
+    """Divide by the objective, unless that is zero to rounding."""
+    return gap and gap / max(objective, floor / tol)
 
 
 class Judge:
-    """Holds each component's gap against `tol` times a scale that no wild value can inflate."""
+    """Holds each component's gap against `tol` times its scale, or a given scale for each node."""
 
-    def __init__(self, problem: Problem, tol: float) -> None:
-        self.problem, self.tol = problem, tol
+    def __init__(self, problem: Problem, tol: float, scale: Floats | None = None) -> None:
+        self.problem, self.tol, self.scale = problem, tol, scale
 
     def by_gap(self, x: Floats, y: Floats) -> Verdict:
         """Judge a snapped x by the duality gap."""
-        problem, land = self.problem, self.problem.land
+        audit = self.audit(self.stakes(x), *gap_terms(self.problem, x, y))
+        gap, objective, floor = (float(a.sum()) for a in (audit.gap, audit.objective, audit.floor))
+        relative = relative_gap(gap, objective, floor, self.tol)
+        return Verdict(x, objective, relative, audit.shortfall(self.tol))
+
+    def stakes(self, x: Floats, outside: Floats | float = 0.0) -> tuple[Floats, Floats, Floats]:
+        """Return each node's objective, stake and scale. It pays for half of each of its edges,
+        and `outside` for those that are not in the graph."""
+        problem = self.problem
         cost = problem.costs.value(x)
-        penalty = problem.graph.around(problem.penalty.value(problem.graph, x)) / 2
-        objective = float(cost.sum() + penalty.sum())
-        above_least = np.maximum(cost - land.least, 0)
-        terms = gap_terms(problem, x, y, above_least)
-        if terms is None:
-            return Verdict(x, objective, None, np.inf)
-        at_stake = above_least + penalty
-        # Zero duals are a proof too, and the better one while the others are poor.
-        gap = np.minimum(problem.by_component(terms), problem.by_component(at_stake))
-        floor = problem.by_component(land.rounding + 1e-14 * (cost + penalty))
-        scale = np.where(self._cap > 0, np.minimum(at_stake, self._cap), cost)
-        allowed = self.tol * problem.by_component(scale) + floor
-        relative = ratio(gap.sum(), max(objective, floor.sum() / self.tol))
-        return Verdict(x, objective, float(relative), _worst(gap, allowed))
+        penalty = problem.graph.around(problem.penalty.value(problem.graph, x)) / 2 + outside
+        stake = np.maximum(cost - problem.land.least, 0) + penalty
+        if self.scale is not None:
+            return cost + penalty, stake, self.scale
+        alone = np.abs(cost) + penalty
+        return cost + penalty, stake, np.where(self._cap > 0, np.minimum(stake, self._cap), alone)
+
+    def audit(self, stakes: tuple[Floats, Floats, Floats], terms: Floats, reach: Floats) -> Audit:
+        """Total the nodes' parts by component."""
+        problem = self.problem
+        floor = problem.land.rounding + 1e-14 * np.abs(stakes[0])
+        totals = [problem.by_component(part) for part in (*stakes, floor, terms)]
+        return Audit._make([*totals, reach])
 
     def by_residuals(self, primal: Floats, dual: Floats, slopes: Floats) -> float:
         """Return the shortfall by the paper's two residuals, with typical sizes as their units."""
@@ -95,4 +103,4 @@ class Judge:
 
 def _worst(error: Floats, allowed: Floats) -> float:
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float(np.where(error == 0, 0, error / allowed).max())
+        return float(np.where(error == 0, 0, error / allowed).max(initial=0))

@@ -3,24 +3,27 @@
 import numpy as np
 
 from nl_spark.solver.admm import Sweeps
-from nl_spark.solver.convex import Outcome
-from nl_spark.solver.judge import snap
-from nl_spark.solver.problem import Problem, State
+from nl_spark.solver.clusters import snap
+from nl_spark.solver.problem import Outcome, Problem, State
+
+#: At a fixed rho the iterates oscillate for ever. It rises by this factor, so that they freeze.
+COOLING = 1000
 
 
-def best_iterate(problem: Problem, state: State, tol: float, budget: int) -> Outcome:
+def best_iterate(problem: Problem, state: State, budget: int) -> Outcome:
     """Return the best x seen, the start included, and leave `state` at its iterate."""
     graph, land = problem.graph, problem.land
-    rho = np.sqrt(graph.weight * (land.force / land.length**3)[graph.src])
+    # The geometric mean of the costs' curvature and the penalty's at a typical length.
+    rho = np.sqrt(graph.weight * (land.stiffness / land.length**2).take(graph.src))
     sweeps = Sweeps(problem, state, rho)
-    sweeps.fused[:] = graph.lengths(state.x) == 0
-    least = np.inf
-    for done in range(budget + 1):
-        if done:
-            sweeps.run(1)
+    best, duals = state.x.copy(), state.y.copy()
+    least = problem.objective(best)
+    for done in range(budget):
+        if done % 10 == 0:
+            sweeps.set_rho(rho * COOLING ** (done / budget))
+        sweeps.run(1)
         x = snap(graph, state.x, sweeps.fused)
-        objective = problem.objective(x)
-        if objective < least or not done:
-            least, best, duals = objective, x, state.y.copy()
-    state.x, state.y = best.copy(), duals
+        if (objective := problem.objective(x)) < least:
+            least, best, duals[:] = objective, x, state.y
+    state.x[:], state.y[:] = best, duals
     return Outcome(best, least, None, "heuristic", budget)

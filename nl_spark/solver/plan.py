@@ -44,10 +44,13 @@ class Plan:
         if not (isinstance(self.tol, Real) and SMALLEST_TOL <= self.tol < 1):
             raise InputError(f"tol must be from {SMALLEST_TOL} to under 1, not {self.tol!r}")
 
-    @property
-    def iteration_limit(self) -> int:
+    def penalty_at(self, lam: float) -> Penalty:
+        """At lambda zero no edge counts, so the problem is convex whatever the penalty."""
+        return self.penalty if lam else Norm()
+
+    def iteration_limit(self, lam: float) -> int:
         """The most passes over the edges that one lambda may take; a non-convex solve takes all."""
-        return self.max_iter or (20_000 if self.penalty.convex else 500)
+        return self.max_iter or (20_000 if self.penalty_at(lam).convex else 500)
 
 
 @dataclass(frozen=True, kw_only=True)

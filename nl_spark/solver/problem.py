@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nl_spark._typing import Floats
+from nl_spark._typing import Floats, Ints
 from nl_spark.losses import Costs
 from nl_spark.network import Graph
 from nl_spark.penalties import Penalty
@@ -18,6 +18,17 @@ class State:
 
     x: Floats
     y: Floats
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A solve's answer. The fields mean what they do in a `Summary`."""
+
+    x: Floats
+    objective: float
+    gap: float | None
+    status: str
+    iterations: int
 
 
 class Landscape:
@@ -50,8 +61,22 @@ class Landscape:
         return self._typical(ratio(self._visit[1], self._visit[0]))
 
     @cached_property
+    def stiffness(self) -> Floats:
+        """For each node, a typical curvature of the costs in its component."""
+        return self.force / self.length
+
+    def rho(self, weight: Floats, node: Ints) -> Floats:
+        """Return a first rho for edges at these nodes: their pull over a typical length.
+
+        Strength that no cost could use does not count.
+        """
+        return np.minimum(weight, 10 * self.force.take(node)) / self.length.take(node)
+
+    @cached_property
     def rounding(self) -> Floats:
         """The part of each node's cost that floating point cannot resolve."""
+        if not self.costs.has_conjugate:  # a user's own cost may be dear to evaluate, and noisy
+            return 1e-12 * self.force * self.length
         nudge = 4 * np.finfo(np.float64).eps * self.alone
         bend = self.costs.value(self.alone + nudge) + self.costs.value(self.alone - nudge)
         return np.abs(bend - 2 * self.cost_alone) + 1e-18 * self.force * self.length
@@ -77,13 +102,10 @@ class Landscape:
 class Problem:
     """Minimise Σ f_i(x_i) + Σ c φ(x_i − x_j), where c is the graph's weight, lambda included."""
 
+    costs: Costs
     land: Landscape
     graph: Graph
     penalty: Penalty
-
-    @property
-    def costs(self) -> Costs:
-        return self.land.costs
 
     def objective(self, x: Floats) -> float:
         return float(self.costs.value(x).sum() + self.penalty.value(self.graph, x).sum())

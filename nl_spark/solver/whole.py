@@ -14,10 +14,10 @@ from nl_spark.errors import InputError, few
 from nl_spark.losses.base import NodeError, Rows
 from nl_spark.network import Graph
 from nl_spark.solver.block import Block
-from nl_spark.solver.convex import minimise
-from nl_spark.solver.nonconvex import best_iterate
+from nl_spark.solver.clusters import clusters_of, first_members
 from nl_spark.solver.plan import Plan, Summary
 from nl_spark.solver.problem import Landscape, Problem, State
+from nl_spark.solver.strategy import minimise
 from nl_spark.vectors import medians, ratio
 
 
@@ -90,15 +90,13 @@ class Fitter:
         if lam == 0:
             land = Landscape(self.costs, graph, self.rows.count)
             state = State(land.alone.copy(), state.y[:0])
-        problem = Problem(land, graph, plan.penalty)
-        method = minimise if plan.penalty.convex or graph.m == 0 else best_iterate
-        outcome = method(problem, state, tol, plan.iteration_limit)
+        problem = Problem(self.costs, land, graph, plan.penalty_at(lam))
+        outcome = minimise(problem, state, tol, plan.iteration_limit(lam))
 
         x = outcome.x
         undetermined = (problem.by_component(self.rows.count) == 0)[land.component]
         x[undetermined] = np.nan
-        equal = self.graph.lengths(x) == 0
-        cluster, clusters = self.graph.pieces(equal | (undetermined[self.graph.src] & (lam > 0)))
+        cluster, clusters = clusters_of(self.graph, x, lam)
         summary = Summary(
             lam=float(lam),
             objective=outcome.objective,
@@ -127,7 +125,7 @@ def rows_of(block: Block, among: Mask | None = None) -> Rows:
         node, features = node[among], features[among]
     node = np.require(node, np.int64, "CW")
     copies = np.minimum(np.bincount(node, minlength=len(block.ids)), 1.0)
-    return Rows(node, np.require(features, np.float64, "CW"), labels, copies)
+    return Rows(node, np.require(features, np.float64, "CW"), labels, copies, np.ones(len(node)))
 
 
 def scored_rows(block: Block) -> Mask:
@@ -147,11 +145,6 @@ def held_out_loss(plan: Plan, block: Block, x: Floats) -> tuple[float, int]:
 def first_lambda(force: Floats, degree: Floats) -> float:
     """Return a twentieth of the lambda at which a typical node's edges match its cost's pull."""
     return float(medians(ratio(force, degree), np.zeros(len(force), int), 1)[0] or 1.0) / 20
-
-
-def first_members(cluster: Ints) -> Ints:
-    """Return each cluster's first node, given numbers in the order of those nodes."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(cluster).astype(np.int64), prepend=-1))
 
 
 @contextmanager

@@ -1,0 +1,102 @@
+"""The matrix of a Newton step, and conjugate gradients on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints
+from nl_spark.jit import inline, kernel, width
+from nl_spark.network import Graph
+
+
+@dataclass(frozen=True)
+class System:
+    """The quadratic form Σ x_iᵀ nodes_i x_i + Σ (x_i − x_j)ᵀ edges_e (x_i − x_j)."""
+
+    graph: Graph
+    nodes: Floats  # (n, p, p), positive semidefinite
+    edges: Floats  # (m, p, p), likewise
+
+    @property
+    def p(self) -> int:
+        return int(self.nodes.shape[1])
+
+    def times(self, x: Floats) -> Floats:
+        out = np.zeros_like(x)
+        _times(width(self.p), self.graph.src, self.graph.dst, self.nodes, self.edges, x, out)
+        return out
+
+
+def conjugate_gradients(
+    system: System, precondition: Callable[[Floats], Floats], b: Floats, tol: float, most: int
+) -> tuple[Floats, int]:
+    """Cut the error's energy norm by the factor `tol`; the preconditioner may vary between calls."""
+    x, residual = np.zeros_like(b), b.copy()
+    goal, last = 0.0, None
+    for step in range(1, most + 1):
+        direction = precondition(residual)
+        if last is not None:
+            direction -= np.vdot(direction, last[1]) / last[2] * last[0]
+        product = system.times(direction)
+        curvature, slope = np.vdot(direction, product), np.vdot(direction, residual)
+        if not curvature > 0:
+            break
+        x += slope / curvature * direction
+        residual -= slope / curvature * product
+        gain, last = slope**2 / curvature, (direction, product, curvature)
+        goal += tol**2 * gain
+        if gain <= goal:
+            break
+    return x, step
+
+
+@inline
+def add_product(p: int, out: Floats, i: int, blocks: Floats, b: int, x: Floats, j: int) -> None:
+    """out[i] += blocks[b] @ x[j]"""
+    for r in range(p):
+        total = 0.0
+        for c in range(p):
+            total += blocks[b, r, c] * x[j, c]
+        out[i, r] += total
+
+
+@inline
+def invert(p: int, blocks: Floats, b: int, scale: Floats) -> None:
+    """Invert a semidefinite block in place. Directions that rounding leaves singular get zero."""
+    for k in range(p):
+        scale[k] = blocks[b, k, k]
+    for k in range(p):
+        pivot = 1 / blocks[b, k, k] if blocks[b, k, k] > max(1e-15 * scale[k], 1e-300) else 0.0
+        for r in range(p):
+            if r != k:
+                factor = blocks[b, r, k] * pivot
+                for c in range(p):
+                    blocks[b, r, c] -= factor * blocks[b, k, c]
+                blocks[b, r, k] = -factor
+        for c in range(p):
+            blocks[b, k, c] *= pivot
+        blocks[b, k, k] = pivot
+
+
+@kernel
+def _times(
+    width: tuple[int, ...],
+    src: Ints,
+    dst: Ints,
+    nodes: Floats,
+    edges: Floats,
+    x: Floats,
+    out: Floats,
+) -> None:
+    p = len(width) or x.shape[1]
+    for i in range(len(x)):
+        add_product(p, out, i, nodes, i, x, i)
+    for e in range(len(src)):
+        i, j = src[e], dst[e]
+        for r in range(p):
+            force = 0.0
+            for c in range(p):
+                force += edges[e, r, c] * (x[i, c] - x[j, c])
+            out[i, r] += force
+            out[j, r] -= force

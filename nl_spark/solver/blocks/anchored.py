@@ -1,0 +1,84 @@
+"""Costs with a spring on some nodes, which stands in for the edges that leave a subgraph."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.kinks import Smooth
+from nl_spark.losses import Costs
+from nl_spark.vectors import dots, ratio, sums
+
+
+class Anchored(Costs):
+    """f_i(x) + (stiffness_i / 2) ‖x − anchor_i‖², where most stiffnesses are zero."""
+
+    def __init__(self, inner: Costs, stiffness: Floats, anchor: Floats) -> None:
+        self.n, self.p, self.has_conjugate = inner.n, inner.p, inner.has_conjugate
+        self.inner, self.stiffness, self.anchor = inner, stiffness, anchor
+        self.held = np.flatnonzero(stiffness)
+
+    @classmethod
+    def pulling(cls, inner: Costs, stiffness: Floats, x: Floats, inflow: Floats) -> "Anchored":
+        """Place the anchors so that at x the springs deliver `inflow`."""
+        return cls(inner, stiffness, x + ratio(inflow, stiffness[:, None]))
+
+    def inflow(self, x: Floats) -> Floats:
+        """Return the springs' pull at x."""
+        return self.stiffness[:, None] * (self.anchor - x)
+
+    def value(self, x: Floats) -> Floats:
+        value, stretch = self.inner.value(x), x[self.held] - self.anchor[self.held]
+        value[self.held] += self.stiffness[self.held] / 2 * dots(stretch, stretch)
+        return value
+
+    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
+        held, total, aim = self.held, rho + self.stiffness, v.copy()
+        aim[held] += (self.stiffness[held] / total[held])[:, None] * (self.anchor[held] - v[held])
+        self.inner.prox(aim, total, out)
+
+    def minimiser(self) -> Floats:
+        return self.inner.minimiser()
+
+    def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
+        held, apart = self.held, cell.copy()
+        apart[held] = k + np.arange(len(held))
+        found = self.inner.admissible(s, apart, k + len(held))
+        if found is None:
+            return None
+        slopes, springs = found[0], np.bincount(cell[held], minlength=k)
+        slopes[held] = s[held]  # a spring takes any slope, and so whatever its cell leaves over
+        slopes[held] += ratio(sums(s - slopes, cell, k), springs[:, None])[cell[held]]
+        return slopes, found[1][:k] | (springs > 0)
+
+    def fenchel(self, x: Floats, s: Floats) -> Floats:
+        wanted = s + self.inflow(x)
+        found = self.inner.admissible(wanted, np.arange(self.n, dtype=np.uint32), self.n)
+        if found is None:
+            return self.inner.fenchel(x, wanted)
+        left = np.where(self.stiffness[:, None] > 0, wanted - found[0], 0)
+        return self.inner.fenchel(x, wanted - left) + ratio(dots(left, left), 2 * self.stiffness)
+
+    def smooth(self, x: Floats, s: Floats) -> Smooth | None:
+        inner = self.inner.smooth(x, s + self.inflow(x))
+        return inner and _Smooth(self, inner)
+
+
+@dataclass
+class _Smooth(Smooth):
+    costs: Anchored
+    inner: Smooth
+
+    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+        gradient, hessian = self.inner.expand(at, level, length)
+        springs = self.costs.stiffness[:, None, None] * np.eye(self.costs.p)
+        return gradient - self.costs.inflow(at), hessian + springs
+
+    def surplus(self, at: Floats, level: float, length: Floats) -> float:
+        return self.inner.surplus(at, level, length)
+
+    def advance(self, step: Floats) -> None:
+        self.inner.advance(step)
+
+    def sharpen(self, x: Floats, level: float, length: Floats) -> Floats:
+        return self.inner.sharpen(x, level, length)

@@ -1,0 +1,98 @@
+"""The small records that blocks send to the driver, and their totals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nl_spark._typing import Floats, Mask
+from nl_spark.solver.judge import Audit, relative_gap
+
+
+class Census(NamedTuple):
+    """Counts that add up over blocks."""
+
+    nodes: int
+    edge_ends: int
+    components: int
+    clusters: int
+    unlabelled: int
+    undetermined: int
+    held_out_loss: float
+    held_out_rows: int
+
+
+class Ledger(NamedTuple):
+    """An answer's accounts, for each component or each piece of one."""
+
+    audit: Audit
+    #: A first-order estimate of the gap from the residuals, for where there is no bound.
+    residual: Floats
+    nodes: Floats
+    bounded: Floats  # positive if some cost here attains its minimum
+    unbounded: Floats  # positive if some does not
+
+    def select(self, chosen: Mask) -> "Ledger":
+        return Ledger(Audit(*(a[chosen] for a in self.audit)), *(a[chosen] for a in self[1:]))
+
+    def close(self, tol: float) -> "Totals":
+        """Total whole components."""
+        audit = self.audit
+        has_bound = audit.terms < np.inf
+        by_residual = audit._replace(
+            terms=self.residual, reach=np.ones_like(audit.reach), stake=self.residual
+        )
+        fallback = Audit(
+            *(np.where(has_bound, *pair) for pair in zip(audit, by_residual, strict=True))
+        )
+        limitless = (self.unbounded > 0) & (self.bounded == 0) & (audit.objective == 0)
+        return Totals(
+            *(float(a.sum()) for a in (audit.objective, audit.gap, audit.floor)),
+            unbounded=int(self.nodes[limitless].sum()),
+            boundless=int((~has_bound).sum()),
+            shortfall=audit.shortfall(tol),
+            residual_shortfall=fallback.shortfall(tol),
+        )
+
+
+class Totals(NamedTuple):
+    objective: float
+    gap: float
+    floor: float
+    unbounded: int
+    boundless: int  # components without a finite lower bound
+    shortfall: float
+    residual_shortfall: float  # the same, but by residuals wherever there is no bound
+
+    @property
+    def bounded(self) -> bool:
+        return self.boundless == 0
+
+    def relative_gap(self, tol: float) -> float:
+        return relative_gap(self.gap, self.objective, self.floor, tol)
+
+
+@dataclass(frozen=True)
+class Review:
+    """One block's accounts: totals of its own components, and its pieces of shared ones."""
+
+    own: Totals
+    shared: Ledger
+    component: NDArray[Any]  # the label of each shared piece's component
+    fused_ends: int
+
+
+def total(reviews: Sequence[Review], tol: float) -> Totals:
+    """Put the shared components together, and total everything."""
+    _, component = np.unique(np.concatenate([r.component for r in reviews]), return_inverse=True)
+    rows = [(*review.shared.audit, *review.shared[1:]) for review in reviews]
+    columns = [np.concatenate(column) for column in zip(*rows, strict=True)]
+    added = [np.bincount(component, column).astype(np.float64) for column in columns]
+    width = len(Audit._fields)
+    reach = np.ones(len(added[0]))
+    np.maximum.at(reach, component, columns[Audit._fields.index("reach")])
+    shared = Ledger(Audit(*added[:width])._replace(reach=reach), *added[width:])
+    parts = list(zip(shared.close(tol), *(review.own for review in reviews), strict=True))
+    return Totals(*map(sum, parts[:-2]), *map(max, parts[-2:]))

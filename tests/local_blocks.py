@@ -1,0 +1,80 @@
+"""Blocks and their exchange in one process, so that the block solver is tested without Spark."""
+
+import pickle
+
+import numpy as np
+import pymetis
+import scipy.sparse as sp
+
+from nl_spark.solver import Block, BlockSolver, Plan, block_solution
+from tests.reference import edges_of
+
+
+class LocalExchange:
+    def __init__(self, blocks):
+        self.blocks, self.states = blocks, [None] * len(blocks)
+        self.mail = [{} for _ in blocks]
+
+    def round(self, step):
+        inboxes, self.mail, reports = self.mail, [{} for _ in self.blocks], []
+        for block, inbox in zip(self.blocks, inboxes, strict=True):
+            result = step(block, self.states[block.index], inbox)
+            self.states[block.index], outbox, report = pickle.loads(pickle.dumps(result))
+            for to, letter in outbox.items():
+                self.mail[to][block.index] = letter
+            reports.append(report)
+        return reports
+
+    def solution(self):
+        """Return x and the cluster labels of the whole graph."""
+        parts = list(map(block_solution, self.blocks, self.states))
+        order = np.argsort(np.concatenate([block.ids for block in self.blocks]))
+        return tuple(np.concatenate(column)[order] for column in zip(*parts, strict=True))
+
+
+def metis(adjacency, count):
+    graph = sp.csr_matrix(adjacency + adjacency.T)
+    found = pymetis.part_graph(count, pymetis.CSRAdjacency(graph.indptr, graph.indices))
+    return np.asarray(found.vertex_part)
+
+
+def split(adjacency, features, labels, node, owner, held_out=None):
+    """Cut a problem into the blocks that `owner` gives for each node."""
+    owner = np.unique(owner, return_inverse=True)[1]
+    node = np.arange(len(features)) if node is None else node
+    held_out = np.zeros(len(node), bool) if held_out is None else held_out
+    src, dst, weight = edges_of(adjacency)
+    blocks = []
+    for index in range(owner.max() + 1):
+        ids = np.flatnonzero(owner == index)
+        rows = np.flatnonzero(owner[node] == index)
+        rows = rows[np.argsort(node[rows], kind="stable")]
+        has_src, has_dst = owner[src] == index, owner[dst] == index
+        inner, cut = has_src & has_dst, np.flatnonzero(has_src != has_dst)
+        near, far = np.where(has_src, src, dst), np.where(has_src, dst, src)
+        cut = cut[np.argsort(owner[far[cut]], kind="stable")]
+        blocks.append(
+            Block(
+                ids=ids,
+                node=ids.searchsorted(node[rows]),
+                features=features[rows],
+                labels=None if labels is None else labels[rows],
+                held_out=held_out[rows],
+                src=ids.searchsorted(src[inner]),
+                dst=ids.searchsorted(dst[inner]),
+                weight=weight[inner],
+                index=index,
+                blocks=owner.max() + 1,
+                cut_node=ids.searchsorted(near[cut]),
+                cut_block=owner[far[cut]],
+                cut_weight=weight[cut],
+            )
+        )
+    return blocks
+
+
+def solve_in_blocks(loss, adjacency, features, labels=None, *, lam, owner, node=None, **options):
+    """Return the summary, x and cluster labels."""
+    exchange = LocalExchange(split(adjacency, features, labels, node, owner))
+    plan = Plan(loss, **options)
+    return BlockSolver(plan, exchange).solve(lam, plan.tol), *exchange.solution()
