@@ -1,6 +1,7 @@
 """The jobs end to end, in this process, on problems whose answers are known in closed form."""
 
 import json
+import re
 import sys
 
 import numpy as np
@@ -71,6 +72,13 @@ def test_fit_then_predict(either_spark, write, capsys):
     new = pd.read_parquet("new/nodes").set_index("input_x")
     assert [new.x["fitted"][0], new.x["linked"][0]] == pytest.approx([8, 8], abs=1e-4)
     assert summary("new") == {"rows": 3, "undetermined": 1}
+
+
+def test_two_blocks_log_their_rounds_and_reach_the_same_objective(capsys):
+    run(f"fit {PAIR} --tol 1e-6 --lambda 1 --blocks 2 --output out")
+    assert summary("out")["blocks"] == 2
+    assert summary("out")["objective"] == pytest.approx(2 + 2 + 2 * 6, rel=1e-6)
+    assert re.search(r" s .* round \d+: gap \d", capsys.readouterr().out)
 
 
 def test_a_number_of_clusters_in_place_of_lambda():
