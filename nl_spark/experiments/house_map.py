@@ -14,6 +14,7 @@ from nl_spark.experiments.house_prices import FEATURES, NEIGHBOURS, PLACE
 from nl_spark.experiments.sweep import new_plot
 
 NEIGHBOURHOODS = 40
+COLOURED_PRICES = (140, 350)  # thousand dollars; 49 token prices would use up half of the scale
 
 
 def find_neighbourhoods(spark: SparkSession, sales: pd.DataFrame) -> pd.DataFrame:
@@ -37,14 +38,14 @@ def plot(houses: pd.DataFrame) -> Figure:
     cluster = houses["cluster"].to_numpy()
     figure, axes = new_plot(
         f"Sacramento, May 2008: {len(houses)} sales in {len(set(cluster))} neighbourhoods",
-        (7.5, 6),
+        (7, 6),
         xlabel="longitude",
         ylabel="latitude",
         aspect=1 / np.cos(np.radians(houses["latitude"].mean())),
     )
     colours: dict[str, Any] = {
         "cmap": "turbo",
-        "norm": Normalize(*np.quantile(price, [0.01, 0.99])),
+        "norm": Normalize(*COLOURED_PRICES),
     }
     spots = houses[PLACE[::-1]].to_numpy()
     src, dst = graphs.neighbour_graph(houses[PLACE], NEIGHBOURS, spherical=True).nonzero()

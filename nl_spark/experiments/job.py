@@ -3,6 +3,7 @@
 import argparse
 import logging
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def run_job(
     output = options.pop("output")
     logging.basicConfig(format="%(message)s")
     logging.getLogger(__package__).setLevel(logging.INFO)
+    warnings.filterwarnings("ignore", category=FutureWarning, module="pyspark")
     try:
         if output:
             _claim(output)
