@@ -6,6 +6,7 @@ from math import ceil
 from nl_spark.losses import Loss
 
 TASK_BYTES = 700e6  # leaves room under 1 GB for the interpreter and for uneven blocks
+_NEWTON_SIZE = 16  # up to this p, a stiff problem of any size may get a Newton stage
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,11 @@ class Footprint:
     def of(cls, width: int, loss: Loss) -> "Footprint":
         p = getattr(loss, "size", None) or width + loss.linear  # a user's own cost states its size
         node = 12 * p + 3 * p * p if loss.linear else 14 * p
+        newton = 2 * p * p + 3 * p if p <= _NEWTON_SIZE else 0
         # A row is held as Arrow, then sorted, then standardised.
-        return cls(node=8.0 * node, row=8.0 * (3 * width + 8), edge=8.0 * (5 * p + 12))
+        return cls(
+            node=8.0 * (node + newton), row=8.0 * (3 * width + 8), edge=8.0 * (5 * p + 12 + newton)
+        )
 
     def blocks(self, nodes: int, rows: int, edges: int) -> int:
         return ceil((nodes * self.node + rows * self.row + edges * self.edge) / TASK_BYTES)

@@ -20,7 +20,7 @@ from nl_spark.distributed.partition import assign_blocks
 from nl_spark.distributed.problem import Problem
 from nl_spark.distributed.scales import Scales
 from nl_spark.distributed.tasks import Batches, arrow_id, note_batch, read_notes, run_tasks, vectors
-from nl_spark.solver import Plan, Solver, Summary, choose, follow
+from nl_spark.solver import BlockSolver, Plan, Solver, Summary, block_solution, choose, follow
 from nl_spark.solver.block import Block, Mail
 
 log = logging.getLogger(__name__)
@@ -92,8 +92,6 @@ def _solve_whole(
 def _in_rounds(
     problem: Problem, plan: Plan, course: Course, schema: pa.Schema
 ) -> tuple[DataFrame, list[Summary], int]:
-    from nl_spark.solver import BlockSolver
-
     assignment = assign_blocks(problem)
     slots = find_slots(problem.table.sparkSession, problem.blocks)
     exchange = SparkExchange(problem.packer.distribute(problem.table, assignment, slots), slots)
@@ -112,8 +110,6 @@ def _in_rounds(
 def _block_nodes(
     lam: float, scales: Scales | None, schema: pa.Schema, block: Block, state: Any, _: Mail
 ) -> pd.DataFrame:
-    from nl_spark.solver import block_solution
-
     batches = _node_batches(lam, block, block_solution(block, state), scales, schema)
     return pa.Table.from_batches(batches, schema).to_pandas()
 

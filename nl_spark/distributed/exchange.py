@@ -8,6 +8,7 @@ and takes three Spark jobs: the shuffle of those, the step, and fetching its rep
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -90,7 +91,8 @@ class SparkExchange:
                 for receiver, mail in outbox.items():
                     rows += parcel(mail, slots[receiver], block.index)
             rows.append({"note": cloudpickle.dumps(note)})
-            return pa.Table.from_pylist(rows, PARCELS).to_pandas()
+            columns = {name: [row.get(name) for row in rows] for name in PARCELS.names}
+            return pd.DataFrame(columns, dtype=object)
 
         # Eager, because Connect's `collect` fills a lazy checkpoint without cutting its lineage.
         # No DataFrame method frees the old one, but Spark's cleaner does once it is dropped.
@@ -102,11 +104,13 @@ class SparkExchange:
         self, task: Callable[[Block, Any, Mail], pd.DataFrame], schema: pa.Schema
     ) -> DataFrame:
         """The rows of `task(block, state, inbox)` for every block, computed when they are used."""
+        blocks = self.blocks
 
         def run(static: pd.DataFrame, post: pd.DataFrame) -> pd.DataFrame:
             inbox = _unwrap(post)
             state = inbox.pop(OWN, None)
-            return task(_unwrap(static)[OWN], state, inbox)
+            # How many blocks METIS filled is known only once they are packed.
+            return task(replace(_unwrap(static)[OWN], blocks=blocks), state, inbox)
 
         joined = self._static.groupBy("slot").cogroup(self._spread(self._post).groupBy("slot"))
         return joined.applyInPandas(run, from_arrow_schema(schema))

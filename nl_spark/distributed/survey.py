@@ -75,7 +75,8 @@ class Surveyor:
                 f"column {self.selection.label!r} holds both -1 and 0: classes are ±1 or 0/1"
             )
         if total.moments is not None and not np.isfinite(total.moments.squares).all():
-            column = self.sources["features"].column_of(np.isfinite(total.moments.squares).argmin())
+            entry = int(np.isfinite(total.moments.squares).argmin())
+            column = self.sources["features"].column_of(entry)
             raise InputError(f"column {column!r} holds values too large to standardise")
         return total
 

@@ -57,6 +57,7 @@ def cut_grid(spark):
 def test_blocks_hold_every_edge_once_and_agree_on_the_cut(cut_grid):
     posts, _, edges = cut_grid
     blocks = blocks_of(posts)
+    assert [(block.index, block.blocks) for block in blocks] == [(index, 4) for index in range(4)]
     found = []
     for ours in blocks:
         found += zip(ours.ids[ours.src], ours.ids[ours.dst], ours.weight, strict=True)
@@ -157,7 +158,7 @@ def test_the_memory_budget_sets_the_number_of_blocks(spark, monkeypatch):
     nodes = node_table(spark, np.zeros((500, 2)), ids=np.arange(500) % 100)
     edges = edge_table(spark, grid(10))
     assert prepared(nodes, edges, None).blocks == 1
-    needed = 8 * (100 * 14 * 2 + 500 * (3 * 2 + 8) + 180 * (5 * 2 + 12))
+    needed = 8 * (100 * 14 * 2 + 500 * (3 * 2 + 8) + 180 * (5 * 2 + 12) + 280 * (2 * 4 + 3 * 2))
     monkeypatch.setattr(budget, "TASK_BYTES", needed / 2.5)
     assert prepared(nodes, edges, None).blocks == 3
 
