@@ -101,7 +101,7 @@ def houses(n: int, raw: bool, seed: int = 0) -> Case:
 
 
 def communities(loss: losses.Loss, n: int, seed: int = 0) -> Case:
-    """Groups of 100 that share a classifier of 5 features; 5 rows a node, a tenth of edges stray."""
+    """Groups of 100 that share a classifier of 5 features; 5 rows a node; 10% of edges stray."""
     rng = np.random.default_rng(seed)
     src = np.repeat(np.arange(n), 4)
     within = src // 100 * 100 + rng.integers(100, size=len(src))

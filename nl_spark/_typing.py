@@ -1,10 +1,12 @@
-"""Names for the arrays that pass between modules."""
+"""Names for the arrays that pass between modules.
+
+They tell the reader the element type, but not the checker: NumPy's stubs lose it too often.
+"""
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.integer[Any]]
-Mask = NDArray[np.bool_]
+Floats = NDArray[Any]  # float64
+Ints = NDArray[Any]
+Mask = NDArray[Any]  # bool

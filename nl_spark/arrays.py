@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.checks import check_classes, refuse, simple_edges
+from nl_spark.checks import check_classes, check_finite, refuse, simple_edges
 from nl_spark.errors import ConvergenceWarning, InputError
 from nl_spark.losses import Loss
 from nl_spark.penalties import Norm, Penalty
@@ -139,7 +139,7 @@ def _block(
     if data.ndim != 2 or len(data) == 0 or (data.shape[1] == 0 and not loss.linear):
         raise InputError(f"features must have shape (rows, d), not {data.shape}")
     owner = _owners(node, len(data), n)
-    refuse(~np.isfinite(data.sum(axis=1)), owner, "features has NaN or infinite values")
+    check_finite(data, owner, "features")
     targets = _targets(loss, labels, owner)
 
     if hold_out not in ("nodes", "rows", None):
@@ -186,7 +186,7 @@ def _targets(loss: Loss, labels: ArrayLike | None, owner: Ints) -> Floats | None
     targets = _numbers("labels", labels)
     if targets.shape != owner.shape:
         raise InputError(f"labels must have shape {owner.shape}, not {targets.shape}")
-    refuse(np.isinf(targets), owner, "labels has infinite values")
+    check_finite(np.where(np.isnan(targets), 0, targets)[:, None], owner, "labels")
     if loss.classifies:
         check_classes(targets, owner)
     return targets

@@ -9,12 +9,22 @@ from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.errors import SHOWN, InputError, few
 
 RULES = ("sum", "mean", "min", "max")
+LARGEST = 1e100
 
 
-def refuse(bad: Mask, ids: NDArray[Any], cause: str) -> None:
+def refuse(bad: Any, ids: NDArray[Any], cause: str) -> None:
     """Raise if any entry is bad, naming the ids of a few."""
     if bad.any():
         raise InputError(f"{cause}, at ids {few(np.unique(ids[bad])[: SHOWN + 1].tolist())}")
+
+
+def check_finite(values: Floats, ids: NDArray[Any], column: str) -> None:
+    """Refuse rows with values that are not finite, or so large that their squares would not be."""
+    if not -LARGEST <= values.min(initial=0) <= values.max(initial=0) <= LARGEST:
+        refuse(~np.isfinite(values).all(axis=1), ids, f"{column} has NaN or infinite values")
+        refuse(
+            (np.abs(values) > LARGEST).any(axis=1), ids, f"{column} has values beyond ±{LARGEST}"
+        )
 
 
 def check_rule(combine: str | None) -> None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nl_spark._typing import Floats, Ints
+from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
 from nl_spark.network import Graph
 from nl_spark.vectors import sums
@@ -26,7 +26,7 @@ class Contraction:
         return sums(y.take(self.crossing, axis=0) * self._sign[:, None], self.image, self.coarse.m)
 
     def share_out(self, coarse_y: Floats, y: Floats) -> None:
-        """Change y on the crossing edges, in proportion to weight, until it restricts to coarse_y."""
+        """Change y on the crossing edges, by their weights, so that it restricts to coarse_y."""
         share = (
             self._sign * self.fine.weight.take(self.crossing) / self.coarse.weight.take(self.image)
         )
@@ -49,12 +49,12 @@ def contract(graph: Graph, group: Ints, k: int) -> Contraction:
 
 
 def gather(graph: Graph, strength: Floats) -> tuple[Ints, int]:
-    """Group each node with a few of its strongest neighbours; return the groups and their number."""
+    """Group each node with a few strong neighbours; return the groups and their number."""
     return graph.pieces(_strong_forest(graph.n, graph.src, graph.dst, strength))
 
 
 @kernel
-def _strong_forest(n: int, src: Ints, dst: Ints, strength: Floats) -> Ints:
+def _strong_forest(n: int, src: Ints, dst: Ints, strength: Floats) -> Mask:
     strongest, best = np.zeros(n), np.zeros(n, np.int64)
     for e in range(len(src)):
         for i in (src[e], dst[e]):

@@ -13,10 +13,17 @@ from nl_spark._typing import Floats
 from nl_spark.jit import kernel, width
 from nl_spark.vectors import dots
 
-#: A term this many blurs from its kink, or nearer, counts as on it.
-NEAR = 5
 #: A step leaves a dual at least this share of its distance to the rim, where stiffness vanishes.
 RESERVE = 0.1
+
+
+def near(level: float) -> float:
+    """Return the share of its natural scale within which a term counts as on its kink.
+
+    A term whose dual is inside its ball lies a few blurs away; one whose dual is on the rim, by a
+    tie, lies as far as the blur's 2/3 power.
+    """
+    return float(2 * level ** (2 / 3))
 
 
 class Smooth(ABC):

@@ -7,6 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import inline, kernel, width
+from nl_spark.vectors import packed
 
 #: Lighter edges count as this heavy, so that the squares of their duals do not underflow.
 FAINTEST = 1e-140
@@ -24,8 +25,7 @@ class Graph:
     @classmethod
     def of(cls, n: int, src: Ints, dst: Ints, weight: Floats) -> "Graph":
         """Make a graph from arrays of any layout."""
-        ends = (np.require(end, np.uint32, "CW") for end in (src, dst))
-        return cls(n, next(ends), next(ends), np.require(weight, np.float64, "CW"))
+        return cls(n, packed(src, np.uint32), packed(dst, np.uint32), packed(weight))
 
     @property
     def m(self) -> int:

@@ -1,9 +1,15 @@
 """Operations on arrays with one vector a row, without temporaries of the arrays' size."""
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from nl_spark._typing import Floats, Ints
 from nl_spark.jit import kernel
+
+
+def packed(a: ArrayLike, dtype: DTypeLike = np.float64) -> Floats:
+    """Return `a` in the one layout that the kernels are compiled for, copying only if need be."""
+    return np.require(a, dtype, ["C", "W"])
 
 
 def dots(a: Floats, b: Floats) -> Floats:
@@ -24,7 +30,7 @@ def ratio(a: Floats, b: Floats | Ints) -> Floats:
 def sums(a: Floats, group: Ints, k: int) -> Floats:
     """Add up the rows of `a` (n, p) by `group` (n,), into (k, p)."""
     total = np.zeros((k, a.shape[1]))
-    _add_rows(np.ascontiguousarray(a), np.asarray(group, np.uint32), total)
+    _add_rows(packed(a), packed(group, np.uint32), total)
     return total
 
 
@@ -32,7 +38,7 @@ def means(a: Floats, group: Ints, k: int, weight: Floats | None = None) -> Float
     """Average the rows of `a` by `group`. Equal rows give exactly that row, and none give zero."""
     mean = np.zeros((k, a.shape[1]))
     weight = np.ones(len(a)) if weight is None else weight
-    _average_rows(np.ascontiguousarray(a), np.asarray(group, np.uint32), weight, np.zeros(k), mean)
+    _average_rows(packed(a), packed(group, np.uint32), weight, np.zeros(k), mean)
     return mean
 
 

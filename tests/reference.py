@@ -1,5 +1,7 @@
 """Right answers from CVXPY with Clarabel on the whole problem. Nothing here uses the solver."""
 
+import warnings
+
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
@@ -60,7 +62,9 @@ def reference(*problem, **options):
     for tol in (1e-11, 1e-9, 1e-8):
         try:
             whole = cp.Problem(cp.Minimize(total))
-            whole.solve(cp.CLARABEL, tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # it may stop just short of 1e-11
+                whole.solve(cp.CLARABEL, tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
         except cp.SolverError:
             continue
         if x.value is not None:
@@ -75,3 +79,15 @@ def clusters_of(x, adjacency, within):
     joined = sp.coo_matrix((np.ones(near.sum()), (src[near], dst[near])), shape=adjacency.shape)
     piece = connected_components(joined, directed=False)[1]
     return np.unique(piece, return_index=True)[1][piece]
+
+
+def assert_optimal(summary, x, problem, lam, tol=1e-6):
+    """Check an answer's claims against Clarabel's; return Clarabel's x."""
+    least, best = reference(**problem, lam=lam)
+    achieved = objective_at(x, **problem, lam=lam)
+    error = (achieved - least) / max(achieved, 1e-3)
+    assert summary.converged
+    assert abs(summary.objective - achieved) <= 1e-9 * achieved + 1e-12
+    assert error <= tol
+    assert summary.gap is None or error - 1e-9 <= summary.gap <= tol
+    return best

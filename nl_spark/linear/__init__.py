@@ -1,4 +1,4 @@
-"""Linear systems on a graph: a p × p block for each node, plus a Laplacian with one for each edge."""
+"""Linear systems on a graph: a p × p block for each node, and a Laplacian of such blocks."""
 
 from nl_spark.linear.cholesky import Pattern, eliminate
 from nl_spark.linear.multigrid import Multigrid

@@ -28,7 +28,6 @@ class Pattern:
     link: Ints
     earlier: Ints
     place: Ints  # (m,) the link of each of the graph's edges
-    work: int  # block products in one factorisation
 
     def factorise(self, system: System) -> Callable[[Floats], Floats]:
         """Return the function that solves the system."""
@@ -49,7 +48,10 @@ class Pattern:
 
 
 def eliminate(graph: Graph, most_work: float, most_links: float) -> Pattern | None:
-    """Remove independent sets of low degree, round by round; give up past either limit."""
+    """Remove independent sets of low degree, round by round; give up past either limit.
+
+    Work counts the block products of one factorisation, and links the blocks that it stores.
+    """
     one_way = sp.csr_matrix((np.ones(graph.m, bool), (graph.src, graph.dst)), (graph.n, graph.n))
     both = one_way + one_way.T
     start, adjacent = both.indptr.astype(np.int64), both.indices.astype(np.uint32)
@@ -60,7 +62,7 @@ def eliminate(graph: Graph, most_work: float, most_links: float) -> Pattern | No
         degree = np.diff(start)
         low = np.searchsorted(np.cumsum(np.bincount(degree)), len(name) / 4)
         gone = np.zeros(len(name), bool)
-        _pick(start, adjacent, max(low, 2), gone)
+        _pick(start, adjacent, max(int(low), 2), gone)
         count = degree[gone]
         fill = int(count @ count)
         work, links = work + fill // 2, links + int(count.sum())
@@ -73,10 +75,10 @@ def eliminate(graph: Graph, most_work: float, most_links: float) -> Pattern | No
         neighbours.append(name[adjacent[np.repeat(gone, degree)]])
         start, adjacent = _remove(start, adjacent, gone, fill)
         name = name[~gone]
-    return _pattern(graph, *map(np.concatenate, (order, counts, neighbours)), work)
+    return _pattern(graph, *map(np.concatenate, (order, counts, neighbours)))
 
 
-def _pattern(graph: Graph, order: Ints, count: Ints, neighbours: Ints, work: int) -> Pattern:
+def _pattern(graph: Graph, order: Ints, count: Ints, neighbours: Ints) -> Pattern:
     turn = np.empty(graph.n, np.int64)
     turn[order] = np.arange(graph.n)
     start = np.concatenate([[0], np.cumsum(count)])
@@ -87,7 +89,7 @@ def _pattern(graph: Graph, order: Ints, count: Ints, neighbours: Ints, work: int
     ends = turn[graph.src], turn[graph.dst]
     place = np.asarray(rows[np.minimum(*ends), np.maximum(*ends)]).ravel() if graph.m else turn[:0]
     parts = (order, start, rows.indices, columns.indptr, columns.data, columns.indices, place)
-    return Pattern(*(part.astype(np.uint32) for part in parts), work)  # type: ignore[call-arg]
+    return Pattern(*(part.astype(np.uint32) for part in parts))
 
 
 @kernel

@@ -31,10 +31,11 @@ class System:
 def conjugate_gradients(
     system: System, precondition: Callable[[Floats], Floats], b: Floats, tol: float, most: int
 ) -> tuple[Floats, int]:
-    """Cut the error's energy norm by the factor `tol`; the preconditioner may vary between calls."""
+    """Cut the error's energy norm by the factor `tol`. The preconditioner need not be linear."""
     x, residual = np.zeros_like(b), b.copy()
-    goal, last = 0.0, None
-    for step in range(1, most + 1):
+    goal, last, steps = 0.0, None, 0
+    while steps < most:
+        steps += 1
         direction = precondition(residual)
         if last is not None:
             direction -= np.vdot(direction, last[1]) / last[2] * last[0]
@@ -48,7 +49,7 @@ def conjugate_gradients(
         goal += tol**2 * gain
         if gain <= goal:
             break
-    return x, step
+    return x, steps
 
 
 @inline

@@ -12,7 +12,7 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.errors import InputError
 from nl_spark.kinks import Smooth
-from nl_spark.vectors import ratio, sums
+from nl_spark.vectors import norms, ratio, sums
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Costs(ABC):
     p: int
     #: Whether `admissible` and `fenchel` exist, and with them a duality gap. f_i must then be >= 0.
     has_conjugate = False
-    #: Numbers that speed up or sharpen later calls, updated in place. They may be saved and restored.
+    #: None or one number a row that speed up later calls. Updated in place; may be restored.
     memory: Floats = np.empty(0)
 
     @abstractmethod
@@ -142,7 +142,7 @@ class Loss(ABC):
         """Return the costs of the nodes that these rows observe."""
 
     def merge(self, rows: Rows, group: Ints, k: int) -> Rows:
-        """Return rows, as few as may be, that cost what `rows.merged(group, k)` do plus a constant."""
+        """Return few rows that cost what `rows.merged(group, k)` do, up to a constant."""
         return rows.merged(group, k)
 
     def predict(self, x: Floats, features: Floats) -> Floats:
@@ -157,6 +157,11 @@ def require_non_negative(name: str, value: object) -> None:
         raise InputError(f"{name} must be a finite number of zero or more, not {value!r}")
 
 
+def rounding(size: Floats, cell: Ints, k: int) -> Floats:
+    """Return the imbalance that rounding alone may leave in cells of slopes of these sizes."""
+    return 1e-13 * (np.bincount(cell, size, k) + size.mean())
+
+
 def admit_to_box(s: Floats, low: Floats, high: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
     """Serve `Costs.admissible` where the conjugates are finite on boxes, which may be unbounded."""
     clipped = np.clip(s, low, high)
@@ -164,9 +169,10 @@ def admit_to_box(s: Floats, low: Floats, high: Floats, cell: Ints, k: int) -> tu
     wanted = excess[cell]
     room = np.minimum(np.where(wanted > 0, high - clipped, clipped - low), np.abs(wanted))
     capacity = sums(room, cell, k)
-    rounding = 1e-14 * sums(np.abs(s), cell, k)
     share = np.clip(ratio(excess, capacity), -1, 1)
-    return clipped + room * share[cell], (capacity + rounding >= np.abs(excess)).all(axis=1)
+    return clipped + room * share[cell], (np.abs(excess) - capacity).max(axis=1) <= rounding(
+        norms(s), cell, k
+    )
 
 
 def admit_to_observed(s: Floats, rows: Rows, cell: Ints, k: int) -> tuple[Floats, Mask] | None:

@@ -8,7 +8,14 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.kinks import Smooth
-from nl_spark.losses.base import Costs, Loss, Rows, admit_to_observed, require_non_negative
+from nl_spark.losses.base import (
+    Costs,
+    Loss,
+    Rows,
+    admit_to_observed,
+    require_non_negative,
+    rounding,
+)
 from nl_spark.vectors import dots, means, norms, ratio, sums
 
 
@@ -86,7 +93,7 @@ class _Costs(Costs, Smooth):
         pooled = _Costs(self.rows.merged(cell, k), 0.0)
         for _ in range(2):  # the second pass removes the rounding error of the first
             kept += self._hessian_times(pooled._step_for(sums(s - kept, cell, k))[cell])
-        return kept, norms(sums(s - kept, cell, k)) <= 1e-12 * np.bincount(cell, norms(s), k)
+        return kept, norms(sums(s - kept, cell, k)) <= rounding(norms(s), cell, k)
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         mean_error, slopes = self._where_slope_is(s)

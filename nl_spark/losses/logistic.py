@@ -55,7 +55,7 @@ class _Costs(MarginCosts):
     ascend = staticmethod(_ascend)
 
     def row_loss(self, margin: Floats) -> Floats:
-        tail = np.where(margin < self.certain, np.log1p(np.exp(-np.abs(margin))), 0)
+        tail = np.where(margin < self.certain - 1, np.log1p(np.exp(-np.abs(margin))), 0)
         return np.maximum(-margin, 0) + tail
 
     def row_gap(self, margin: Floats, pull: Floats) -> Floats:

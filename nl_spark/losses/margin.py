@@ -14,7 +14,7 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import inline, kernel
 from nl_spark.kinks import RESERVE, Smooth
-from nl_spark.losses.base import Costs, Loss, Rows, admit_to_box, require_non_negative
+from nl_spark.losses.base import Costs, Loss, Rows, admit_to_box, require_non_negative, rounding
 from nl_spark.vectors import dots, norms, ratio, sums
 
 PASSES = 20
@@ -140,8 +140,8 @@ class MarginCosts(Costs, Smooth):
             missing = sums(-s - self.pulled(pull), cell, k)
             shift = unit * np.einsum("kij,kj->ki", inverse, unit * missing)
             pull = np.clip(pull + freedom * self.margins(shift[cell]), 0, 1)
-        size = np.bincount(cell, self.rows.total(pull * np.sqrt(self.square + 1)) + norms(s), k)
-        return pull, norms(sums(s + self.pulled(pull), cell, k)) <= 1e-12 * size
+        size = self.rows.total(pull * np.sqrt(self.square + 1)) + norms(s)
+        return pull, norms(sums(s + self.pulled(pull), cell, k)) <= rounding(size, cell, k)
 
     def _pulls_adding_to(self, target: Floats) -> Floats:
         """Adjust the pulls until Σ pull · y is the target, as a free intercept demands."""

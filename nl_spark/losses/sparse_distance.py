@@ -6,7 +6,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
-from nl_spark.kinks import NEAR, Kinks, Smooth
+from nl_spark.kinks import Kinks, Smooth, near
 from nl_spark.losses.base import Costs, Loss, Rows, require_non_negative
 from nl_spark.losses.squared_distance import Bowls, merge_to_means
 from nl_spark.vectors import dots, norms, ratio
@@ -82,7 +82,7 @@ class _Smooth(Smooth):
         self.kinks.advance(step)
 
     def sharpen(self, x: Floats, level: float, length: Floats) -> Floats:
-        return x * ((norms(x) > NEAR * level * length) | (self.kinks.weight == 0))[:, None]
+        return x * ((norms(x) > near(level) * length) | (self.kinks.weight == 0))[:, None]
 
 
 @kernel

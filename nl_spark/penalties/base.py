@@ -26,7 +26,7 @@ class Penalty(ABC):
         """Take ADMM's edge step in place: see `radial_update`."""
 
     def reach(self, graph: Graph, y: Floats) -> Floats:
-        """Return the factor by which each dual is too long for a finite conjugate (1 at the rim)."""
+        """Return each dual's length as a share of the most that keeps its conjugate finite."""
         raise NotImplementedError
 
     def fenchel(self, graph: Graph, x: Floats, y: Floats) -> Floats:

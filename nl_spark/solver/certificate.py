@@ -43,6 +43,7 @@ def admissible_duals(
     nodes for which that worked.
     """
     graph = problem.graph
+    cell: Ints
     cell, k = np.arange(graph.n, dtype=np.uint32), graph.n
     found = problem.costs.admissible(inflow, cell, k)
     if found is None:

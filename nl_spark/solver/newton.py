@@ -8,7 +8,7 @@ steps on any of those, each with one linear system.
 import numpy as np
 
 from nl_spark._typing import Floats, Mask
-from nl_spark.kinks import NEAR, Smooth
+from nl_spark.kinks import Smooth, near
 from nl_spark.linear import Multigrid, System, conjugate_gradients, eliminate
 from nl_spark.solver.problem import Problem, State
 from nl_spark.vectors import norms
@@ -75,7 +75,7 @@ class Newton:
     def candidate(self) -> tuple[Floats, Mask]:
         """Return x and the edges that seem fused."""
         x = self.nodes.sharpen(self.state.x, self.level, self.problem.land.length)
-        return x, self.problem.graph.lengths(x) <= NEAR * self.level * self.length
+        return x, self.problem.graph.lengths(x) <= near(self.level) * self.length
 
     def _solve(self, system: System, b: Floats, most: int) -> tuple[Floats, int]:
         if self.pattern is not None:

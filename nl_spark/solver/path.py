@@ -77,7 +77,8 @@ def _climb(solve: Callable[[float], Summary], last: Summary, growth: float) -> I
         yield summary
         rise = summary.objective / last.objective if last.objective else 1.0
         if (
-            summary.lam > 1e4 * first
+            summary.status == "residuals"
+            and summary.lam > 1e4 * first
             and summary.clusters == last.clusters
             and rise > 0.999 * factor
         ):

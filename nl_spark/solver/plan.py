@@ -61,6 +61,8 @@ class Summary:
     objective: float
     #: (objective − a proven lower bound) / objective, or None where there is no such bound.
     gap: float | None
+    #: What the gap had to reach. It is looser than the user's in the trials that choose lambda.
+    tol: float
     converged: bool
     #: "optimal" (the gap is within tol), "residuals" (no bound, but ADMM's residuals are within
     #: tol), "limit" (stopped early) or "heuristic" (non-convex: the best iterate, not an optimum).

@@ -30,6 +30,10 @@ class Outcome:
     status: str
     iterations: int
 
+    def accuracy(self, tol: float) -> float:
+        """Return the relative error that a solve to `tol` can vouch for."""
+        return 1.0 if self.status == "limit" else tol
+
 
 class Landscape:
     """What the costs and the graph tell before any lambda is chosen."""

@@ -13,6 +13,8 @@ from nl_spark.solver.problem import Outcome, Problem, State
 
 #: How many more looks a proven answer gets for its clusters to repeat.
 SETTLING = 8
+#: Within this many operations, a few milliseconds, a solve goes on to tell near-ties apart.
+FREE_WORK = 3e6
 DEBUG = int(__import__("os").environ.get("NLDEBUG", 0))
 
 
@@ -45,7 +47,9 @@ def minimise(
         settling += proven is not None
         if verdict.shortfall <= 1:
             earlier, proven = proven, verdict
-            if earlier and same_clusters(problem.graph, earlier.x, proven.x, math.sqrt(tol)):
+            if proven.gap and proven.shortfall > 1e-5 and driver.work < FREE_WORK:
+                settling = 0
+            elif earlier and same_clusters(problem.graph, earlier.x, proven.x, math.sqrt(tol)):
                 break
     final = proven or verdict
     if problem.costs.has_conjugate:
@@ -74,6 +78,11 @@ class Driver:
         elif saved and isinstance(self.method, Newton) and self.method.exhausted:
             state.x[:], state.y[:], self.method = saved.x, saved.y, self.sweeps
         self.iterations += self.method.advance(most)
+
+    @property
+    def work(self) -> float:
+        graph = self.problem.graph
+        return self.iterations * ((graph.n + graph.m) * self.problem.costs.p + 3000)
 
     def note(self, shortfall: float) -> None:
         self._history.append((self.iterations, shortfall))

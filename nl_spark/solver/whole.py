@@ -18,7 +18,7 @@ from nl_spark.solver.clusters import clusters_of, first_members
 from nl_spark.solver.plan import Plan, Summary
 from nl_spark.solver.problem import Landscape, Problem, State
 from nl_spark.solver.strategy import minimise
-from nl_spark.vectors import medians, ratio
+from nl_spark.vectors import medians, packed, ratio
 
 
 class Solver:
@@ -101,6 +101,7 @@ class Fitter:
             lam=float(lam),
             objective=outcome.objective,
             gap=outcome.gap,
+            tol=tol,
             converged=outcome.status in ("optimal", "residuals"),
             status=outcome.status,
             clusters=clusters,
@@ -123,9 +124,9 @@ def rows_of(block: Block, among: Mask | None = None) -> Rows:
         labels = labels[among]
     if among is not None:
         node, features = node[among], features[among]
-    node = np.require(node, np.int64, "CW")
+    node = packed(node, np.int64)
     copies = np.minimum(np.bincount(node, minlength=len(block.ids)), 1.0)
-    return Rows(node, np.require(features, np.float64, "CW"), labels, copies, np.ones(len(node)))
+    return Rows(node, packed(features), labels, copies, np.ones(len(node)))
 
 
 def scored_rows(block: Block) -> Mask:
@@ -136,7 +137,7 @@ def scored_rows(block: Block) -> Mask:
 
 
 def held_out_loss(plan: Plan, block: Block, x: Floats) -> tuple[float, int]:
-    """Return the total loss, without ridge, of the held-out rows that x predicts, and their count."""
+    """Return the loss, without ridge, of the held-out rows that x predicts, and their count."""
     rows = rows_of(block, scored_rows(block) & ~np.isnan(x[block.node, 0]))
     costs = plan.loss.bind(replace(rows, copies=np.zeros(rows.n)))
     return float(costs.value(np.nan_to_num(x)).sum()), len(rows.node)

@@ -56,17 +56,19 @@ class _Solve:
         self.rounds = self.iterations = 0
         self.started = time.monotonic()
         self.shortfall = math.inf  # of the latest review
+        self.provable = self.widening = False
 
     def run(self) -> Summary:
         best, status = self._best_answer()
         self._round(steps.ask_labels)
         self._round(steps.wait)
         census = Census(*map(sum, zip(*self._round(steps.conclude), strict=True)))
-        has_bound = self.convex and status != "residuals" and best.bounded
+        has_bound = status == "optimal" or (status == "limit" and self.provable)
         return Summary(
             lam=float(self.order.lam),
             objective=best.objective,
             gap=best.relative_gap(self.order.goal) if has_bound else None,
+            tol=self.order.goal,
             converged=status in ("optimal", "residuals"),
             status=status,
             clusters=census.clusters,
@@ -83,24 +85,22 @@ class _Solve:
 
     def _best_answer(self) -> tuple[Totals, str]:
         """Review answers until one passes and its clusters repeat, or the budget is spent."""
-        best, passes, fused = None, 0, None
+        best, passes, fused = None, 0, math.inf
         for count, reviews in enumerate(self._answers(), 1):
             totals = self._total(reviews)
-            passed = self.convex and totals.residual_shortfall <= 1
+            passed = self.convex and self.shortfall <= 1
             if passed or best is None or (not passes and totals.objective < best.objective):
                 best, self.order = totals, replace(self.order, keep=True)
             earlier, fused = fused, sum(review.fused_ends for review in reviews)
             passes += passed or passes > 0
-            repeated = (
-                earlier is not None and abs(fused - earlier) <= self.order.goal**0.5 * fused / 10
-            )
+            repeated = abs(fused - earlier) <= self.order.goal**0.5 * fused / 10
             if (passed and repeated) or passes > 2 or self._spent:
                 break
             if not self.convex and count == HEURISTIC_ANSWERS:
                 break
         assert best is not None
         if passes:
-            return best, "optimal" if best.bounded and best.shortfall <= 1 else "residuals"
+            return best, "optimal" if self.provable and best.shortfall <= 1 else "residuals"
         return best, "limit" if self.convex else "heuristic"
 
     def _answers(self) -> Iterator[list[Review]]:
@@ -110,15 +110,20 @@ class _Solve:
             self._round(cut_admm.adopt_means)
             yield self._round(cut_admm.review)
             return
-        lowest, idle = math.inf, 0
+        lowest, idle = 1 / self.order.goal, 0
         while all(fits) and idle < PATIENCE:
+            self.widening = True
             self.iterations += max(self._round(steps.mend))
             iterations, fits, reviews = zip(*self._round(steps.follow_seam), strict=True)
             self.iterations += max(iterations)
             yield list(reviews)
-            lowest, idle = (
-                (self.shortfall, 0) if self.shortfall < lowest / 2 else (lowest, idle + 1)
-            )
+            if self.convex and self.shortfall > max(
+                lowest / 10, 1
+            ):  # reach further, memory allowing
+                self.order = replace(self.order, overlap=3 * self.order.overlap)
+            idle = 0 if self.shortfall < lowest / 2 else idle + 1
+            lowest = min(lowest, self.shortfall)
+        self.widening = False
         yield from self._answers_by_admm()
 
     def _answers_by_admm(self) -> Iterator[list[Review]]:
@@ -150,7 +155,10 @@ class _Solve:
 
     def _total(self, reviews: list[Review]) -> Totals:
         totals = total(reviews, self.order.goal)
-        self.shortfall = totals.residual_shortfall
+        # A small piece of a block may lack a bound; a wider seam can still supply one.
+        self.provable = all(review.provable for review in reviews)
+        insist = self.provable and self.widening and self.order.overlap < 9
+        self.shortfall = totals.shortfall if insist else totals.residual_shortfall
         gap = f"{totals.relative_gap(self.order.goal):.1e}" if totals.bounded else "unknown"
         seconds = time.monotonic() - self.started
         log.info("lambda %g, round %d: gap %s, %.1f s", self.order.lam, self.rounds, gap, seconds)
@@ -161,6 +169,6 @@ class _Solve:
         order, budget = self.order, self.budget
         tol = max(min(order.goal * self.shortfall / 1000, 1e-4), order.goal / 10)
         limit = min(budget, 5000) if self.convex else max(budget // HEURISTIC_ANSWERS, 1)
-        order = replace(order, tol=order.goal if order.lam == 0 else tol, limit=limit)
+        order = replace(order, tol=tol if order.lam else order.goal / 2, limit=limit)
         self.order, self.rounds = replace(order, keep=False), self.rounds + 1
         return self.exchange.round(partial(steps.run, order, act))

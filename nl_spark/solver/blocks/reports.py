@@ -47,9 +47,11 @@ class Ledger(NamedTuple):
         fallback = Audit(
             *(np.where(has_bound, *pair) for pair in zip(audit, by_residual, strict=True))
         )
-        limitless = (self.unbounded > 0) & (self.bounded == 0) & (audit.objective == 0)
+        limitless = (self.unbounded > 0) & (self.bounded == 0) & (audit.objective <= audit.floor)
         return Totals(
-            *(float(a.sum()) for a in (audit.objective, audit.gap, audit.floor)),
+            objective=float(audit.objective.sum()),
+            gap=float(audit.gap.sum()),
+            floor=float(audit.floor.sum()),
             unbounded=int(self.nodes[limitless].sum()),
             boundless=int((~has_bound).sum()),
             shortfall=audit.shortfall(tol),
@@ -82,6 +84,7 @@ class Review:
     shared: Ledger
     component: NDArray[Any]  # the label of each shared piece's component
     fused_ends: int
+    provable: bool  # whether the problem has a duality gap at all
 
 
 def total(reviews: Sequence[Review], tol: float) -> Totals:

@@ -1,11 +1,12 @@
 """The coarse level across blocks: one small problem that holds every cut edge.
 
 Each block contributes a band: the nodes near its boundary as they are, and beyond them its present
-clusters, each as one node. Solving all bands together moves a cluster that spans many blocks as one,
-and gives each cut edge a dual that suits both sides.
+clusters, each as one node. Solving all bands together moves a cluster that spans many blocks as
+one, and gives each cut edge a dual that suits both sides.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import repeat
 
 import numpy as np
 
@@ -16,14 +17,15 @@ from nl_spark.network import Graph
 from nl_spark.solver.blocks.anchored import Anchored
 from nl_spark.solver.blocks.links import pair_up
 from nl_spark.solver.blocks.workspace import Workspace
+from nl_spark.solver.certificate import admissible_duals
 from nl_spark.solver.plan import Plan
-from nl_spark.solver.problem import Landscape, Problem, State
+from nl_spark.solver.problem import Landscape, Outcome, Problem, State
 from nl_spark.solver.strategy import minimise
 from nl_spark.vectors import means, sums
 
 #: The most numbers, 8 bytes each, that the bands of all blocks may hold together.
 CAPACITY = 12_000_000
-HOPS = 6
+HOPS = 24
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def choose_groups(work: Workspace) -> tuple[Ints, int]:
     graph, x, block = work.graph, work.memory.state.x, work.block
     fused, p = (graph.lengths(x) == 0) & work.order.plan.loss.additive, x.shape[1]
     numbers_per_node = (p + 2) * (3 + graph.m / graph.n)
-    quota = min(max(graph.n / 4, 200), allowance(work) / numbers_per_node / 2)
+    quota = min(max(graph.n, 800) * work.order.overlap, allowance(work) / numbers_per_node / 2)
     boundary = np.bincount(block.cut_node, minlength=graph.n) > 0
     fine = _spread(graph, boundary, quota / 2)
     group, k = graph.pieces(fused & ~fine[graph.src] & ~fine[graph.dst])
@@ -68,9 +70,11 @@ def choose_groups(work: Workspace) -> tuple[Ints, int]:
 
 def _spread(graph: Graph, chosen: Mask, quota: float) -> Mask:
     """Add whole rings of neighbours while they fit the quota."""
+    if quota >= graph.n:
+        return np.ones(graph.n, bool)
     for _ in range(HOPS):
         wider = chosen | (graph.around(1.0 * (chosen[graph.src] | chosen[graph.dst])) > 0)
-        if wider.sum() > quota:
+        if not chosen.sum() < wider.sum() <= quota:
             break
         chosen = wider
     return chosen
@@ -110,8 +114,10 @@ class Mended:
     """The seam's solution on one band."""
 
     state: State
+    accuracy: float  # the tolerance that was met
     cut_duals: Floats
     far_x: Floats  # at the other end of each cut edge
+    memory: Floats  # `Costs.memory` of the band's rows
 
     def apply(self, graph: Graph, groups: tuple[Ints, int], state: State) -> None:
         """Write the solution into the block's state."""
@@ -146,20 +152,29 @@ def mend(
     )
     y = np.concatenate([*(band.state.y for band in parts), cut_duals[near]])
     in_order = contract(listed, np.arange(listed.n, dtype=np.uint32), listed.n)
-    x, iterations = _solve(plan, parts, in_order, y, tol, limit)
+    outcome, memory = _solve(plan, parts, in_order, y, tol, limit)
+    x = outcome.x
 
     *inner_duals, cut_duals[near] = np.split(y, np.cumsum([len(weight) for weight in weights]))
     cut_duals[far] = -cut_duals[near]
     ends[near], ends[far] = ends[far], ends[near]
     cuts = np.cumsum([len(band.cut_node) for band in parts])[:-1]
     states = map(State, np.split(x, first[1:-1]), inner_duals)
-    mended = map(Mended, states, np.split(cut_duals, cuts), np.split(x[ends], cuts))
-    return dict(zip(bands, mended, strict=True)), iterations
+    memories = np.split(memory, np.cumsum([len(band.rows.node) for band in parts])[:-1])
+    mended = map(
+        Mended,
+        states,
+        repeat(outcome.accuracy(tol)),
+        np.split(cut_duals, cuts),
+        np.split(x[ends], cuts),
+        memories,
+    )
+    return dict(zip(bands, mended, strict=True)), outcome.iterations
 
 
 def _solve(
     plan: Plan, parts: list[Band], in_order: Contraction, y: Floats, tol: float, limit: int
-) -> tuple[Floats, int]:
+) -> tuple[Outcome, Floats]:
     rows, graph = Rows.joined([band.rows for band in parts]), in_order.coarse
     costs = plan.loss.bind(rows)
     land = Landscape(costs, graph, rows.count)
@@ -168,9 +183,12 @@ def _solve(
         zip(*((b.state.x, b.stiffness, b.inflow, b.scale) for b in parts), strict=True),
     )
     state = State(np.where(np.isnan(x), land.alone, x), in_order.restrict(y))
-    problem = Problem(
-        Anchored.pulling(costs, stiffness, state.x, inflow), land, graph, plan.penalty
-    )
-    outcome = minimise(problem, state, tol, limit, scale)
+    problem = Problem(costs, land, graph, plan.penalty)
+    anchored = Anchored.pulling(costs, stiffness, state.x, inflow)
+    outcome = minimise(replace(problem, costs=anchored), state, tol, limit, scale)
+    if costs.has_conjugate and plan.penalty.convex:
+        # A small piece of a block cannot reroute what it cannot absorb, so do that for it here.
+        inflow = graph.inflow(state.y) + anchored.inflow(outcome.x)
+        state.y = (admissible_duals(problem, state.y, inflow) or (state.y,))[0]
     in_order.share_out(state.y, y)
-    return outcome.x, outcome.iterations
+    return outcome, costs.memory

@@ -82,6 +82,11 @@ def follow_seam(work: Workspace) -> tuple[int, bool, Review]:
     assert memory.groups is not None
     mended.apply(graph, memory.groups, memory.state)
     memory.cut_duals, agreed = mended.cut_duals, memory.state.x.copy()
+    if memory.groups[1] == graph.n:  # the seam held the whole block, so there is nothing to add
+        memory.costs[:] = mended.memory
+        memory.assumed, memory.accuracy = work.cut_inflow()[work.block.cut_node], mended.accuracy
+        memory.answer = Answer(agreed, mended.far_x)
+        return 0, _send_band(work), work.review(memory.answer)
     solved, iterations = work.solve(_springs(work))
 
     # The band keeps the seam's x, and so does every cluster that reaches into it.

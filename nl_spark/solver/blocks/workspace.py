@@ -36,6 +36,7 @@ class Order:
     goal: float = 1e-6  # the tolerance of the whole solve
     tol: float = 1e-6  # that of the solves within this round
     limit: int = 1  # and their iterations
+    overlap: float = 0.25  # the share of a block's nodes that its band may have
     keep: bool = False  # whether the answer reviewed in the last round is the best so far
 
 
@@ -54,8 +55,8 @@ class Memory:
     state: State
     costs: Floats  # `Costs.memory`
     cut_duals: Floats  # flowing out of the block
-    #: The inflow that the last solve saw at each cut edge's node, or None if it did not converge.
-    assumed: Floats | None = None
+    assumed: Floats | None = None  # the inflow that the last solve saw at each cut edge's node
+    accuracy: float = np.inf  # the tolerance that it met
     components: Pieces | None = None
     joined: dict[str, int] = field(default_factory=dict)  # pieces lost by linking; at the hub
     groups: tuple[Ints, int] | None = None  # of the band that is at the seam
@@ -146,7 +147,7 @@ class Workspace:
         x = outcome.x
         inflow = np.zeros_like(x) if costs is None else costs.inflow(x)
         memory.state.x = x.copy()
-        memory.assumed = inflow[self.block.cut_node] if outcome.status != "limit" else None
+        memory.assumed, memory.accuracy = inflow[self.block.cut_node], outcome.accuracy(order.tol)
         return x, outcome.iterations
 
     def review(self, answer: Answer) -> Review:
@@ -155,20 +156,20 @@ class Workspace:
         costs, land, penalty, cut = problem.costs, problem.land, problem.penalty, self.cut
         ends, inflow = np.concatenate([x[node], answer.far_x]), self.cut_inflow()
         terms, reach, cut_terms = np.full(len(x), np.inf), np.ones(land.k), np.zeros(len(x))
-        if penalty.convex and cut.m:
-            cut_terms = self.at_cut(penalty.fenchel(cut, ends, memory.cut_duals)) / 2
-        if costs.has_conjugate and penalty.convex:
+        duals = memory.cut_duals[: cut.m]
+        if penalty.convex:
+            cut_terms = self.at_cut(penalty.fenchel(cut, ends, duals)) / 2
+        if provable := costs.has_conjugate and penalty.convex:
             terms, reach = gap_terms(problem, x, memory.state.y[: problem.graph.m], inflow)
+            np.maximum.at(reach, land.component[node[: cut.m]], penalty.reach(cut, duals))
         judge = Judge(problem, self.order.goal)
         stakes = judge.stakes(x, self.at_cut(penalty.value(cut, ends)) / 2)
 
-        residual = cut_terms + np.minimum(
-            land.force, norms(inflow) + problem.graph.around(problem.graph.weight)
-        ) * norms(x - memory.state.x)
-        if memory.assumed is None:
-            residual += np.inf
-        else:
-            residual[node] += land.length[node] * norms(inflow[node] - memory.assumed)
+        strength = problem.graph.around(problem.graph.weight) + self.at_cut(cut.weight)
+        residual = np.minimum(land.force, strength) * norms(x - memory.state.x)
+        assert memory.assumed is not None
+        residual[node] += land.length[node] * norms(inflow[node] - memory.assumed)
+        residual += cut_terms + memory.accuracy * stakes[2]
         limitless = costs.unbounded(land.component, land.k)
         ledger = Ledger(
             judge.audit(stakes, terms + cut_terms, reach),
@@ -182,7 +183,9 @@ class Workspace:
         shared = np.isin(np.arange(land.k), memory.components.number[linked])
         fused = 2 * np.sum(self.graph.lengths(x) == 0) + np.sum(cut.lengths(ends) == 0)
         own = ledger.select(~shared).close(self.order.goal)
-        return Review(own, ledger.select(shared), memory.components.label[linked], int(fused))
+        return Review(
+            own, ledger.select(shared), memory.components.label[linked], int(fused), provable
+        )
 
     def post(self, to: int, topic: str, letter: Any) -> None:
         self.outbox.setdefault(to, {})[topic] = letter

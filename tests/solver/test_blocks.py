@@ -1,0 +1,120 @@
+"""Solving across blocks gives what solving the whole does."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from nl_spark import losses, penalties, solve
+from nl_spark.solver import BlockSolver, Plan, choose
+from nl_spark.solver.blocks import seam
+from tests.local_blocks import LocalExchange, metis, solve_in_blocks, split
+from tests.problems import LOSSES, blobs, chain, random_problem, regions, sacramento
+from tests.reference import assert_optimal
+
+COUNTS = ("nodes", "edges", "components", "unlabelled", "undetermined", "unbounded")
+
+
+@pytest.fixture(params=["seam", "cut edges alone"])
+def method(request, monkeypatch):
+    if request.param != "seam":
+        monkeypatch.setattr(seam, "CAPACITY", 0)
+
+
+@pytest.mark.parametrize("loss", LOSSES, ids=repr)
+def test_every_cost_on_a_random_partition(loss):
+    problem = random_problem(loss, seed=0)
+    owner = np.random.default_rng(0).integers(3, size=30)
+    for lam in (0, 0.4, 100):
+        summary, x, cluster = solve_in_blocks(**problem, lam=lam, owner=owner)
+        whole = solve(**problem, lam=lam)
+        assert summary.status == "optimal" or loss == losses.Hinge(ridge=0)
+        assert_optimal(summary, x, problem, lam)
+        assert [getattr(summary, c) for c in COUNTS] == [getattr(whole, c) for c in COUNTS]
+        assert summary.clusters == len(set(cluster))
+        np.testing.assert_array_equal(x, x[cluster])
+        np.testing.assert_array_equal(np.isnan(x), np.isnan(whole.x))
+
+
+@pytest.mark.parametrize(("blocks", "lam"), [(2, 1), (8, 0.3), (8, 30)])
+def test_objective_and_labels_do_not_depend_on_the_blocks(method, blocks, lam):
+    problem = blobs(400)
+    owner = metis(problem["adjacency"], blocks)
+    summary, x, cluster = solve_in_blocks(**problem, lam=lam, owner=owner)
+    assert summary.status == "optimal"
+    assert_optimal(summary, x, problem, lam)
+    differing = np.sum(cluster != solve(**problem, lam=lam).cluster)
+    assert differing <= (0 if seam.CAPACITY else 8)  # near-ties
+
+
+def test_blocks_larger_than_their_bands():
+    problem = regions(3000)
+    problem["labels"][::7] = np.nan
+    summary, _, _ = solve_in_blocks(**problem, lam=2, owner=metis(problem["adjacency"], 4))
+    assert (summary.status, summary.rounds <= 20) == ("optimal", True)
+    assert summary.objective == pytest.approx(solve(**problem, lam=2).objective, rel=1e-6)
+
+
+def test_ties_across_blocks(method):
+    counts = np.random.default_rng(0).poisson(2, 300)[:, None] * 1.0
+    problem = dict(loss=losses.SquaredDistance(), adjacency=chain(300), features=counts)
+    _, _, cluster = solve_in_blocks(**problem, lam=0.1, owner=np.arange(300) // 30)
+    np.testing.assert_array_equal(cluster, solve(**problem, lam=0.1).cluster)
+
+
+def test_sacramento_in_raw_units(shared_data):
+    problem = sacramento(shared_data, standardised=False)
+    summary, _, _ = solve_in_blocks(**problem, lam=1e6, owner=metis(problem["adjacency"], 8))
+    assert summary.status == "optimal"
+    assert summary.objective == pytest.approx(solve(**problem, lam=1e6).objective, rel=1e-6)
+
+
+def test_a_wild_value_in_one_block_does_not_hide_the_others(method):
+    problem = blobs(400)
+    problem["features"][0] = 1e9
+    summary, _, cluster = solve_in_blocks(**problem, lam=1, owner=metis(problem["adjacency"], 4))
+    assert summary.converged
+    np.testing.assert_array_equal(cluster, solve(**problem, lam=1).cluster)
+
+
+def test_a_cost_without_a_conjugate(method):
+    problem = blobs(100)
+    own = losses.Prox(
+        value=lambda x, rows: ((x - rows.features) ** 2).sum(axis=1) / 2,
+        prox=lambda v, rho, rows: (rows.features + rho * v) / (1 + rho),
+    )
+    blocks = split(problem["adjacency"], problem["features"], None, None, np.arange(100) % 2)
+    exchange = LocalExchange(blocks)
+    summary = BlockSolver(Plan(own), exchange).solve(1.0, 1e-6)
+    assert (summary.status, summary.gap) == ("residuals", None)
+    assert_optimal(summary, exchange.solution()[0], problem, 1.0)
+
+
+def test_the_limit_is_reported_with_a_true_gap(method):
+    problem = blobs(400)
+    owner = metis(problem["adjacency"], 4)
+    summary, _, _ = solve_in_blocks(**problem, lam=5, owner=owner, max_iter=3)
+    assert (summary.status, summary.converged) == ("limit", False)
+    assert summary.objective * (1 - summary.gap) <= solve(**problem, lam=5).objective
+
+
+def test_the_log_penalty_does_about_as_well(method):
+    problem = {**blobs(400), "penalty": penalties.Log()}
+    summary, x, _ = solve_in_blocks(**problem, lam=0.3, owner=metis(problem["adjacency"], 4))
+    edges = sp.triu(problem["adjacency"]).tocoo()
+    apart = np.linalg.norm(x[edges.row] - x[edges.col], axis=1)
+    objective = ((x - problem["features"]) ** 2).sum() / 2 + 0.3 * np.log1p(apart / 0.01).sum()
+    assert (summary.status, summary.gap) == ("heuristic", None)
+    assert summary.objective == pytest.approx(objective)
+    assert summary.objective < 1.25 * solve(**problem, lam=0.3).objective
+
+
+def test_choosing_lambda():
+    problem = regions(300)
+    loss, adjacency = problem.pop("loss"), problem["adjacency"]
+    blocks = split(
+        **problem, node=None, owner=metis(adjacency, 3), held_out=np.arange(300) % 5 == 0
+    )
+    exchange = LocalExchange(blocks)
+    *trials, fit = choose(BlockSolver(Plan(loss), exchange), Plan(loss))
+    assert fit.score == min(trial.score for trial in trials) < 0.3 * problem["labels"].var()
+    assert_optimal(fit, exchange.solution()[0], {**problem, "loss": loss}, fit.lam)

@@ -1,0 +1,117 @@
+"""The answer is the optimum, and the gap is a true bound."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import adjusted_rand_score
+
+from nl_spark import ConvergenceWarning, losses, solve
+from tests.problems import LOSSES, blobs, chain, random_problem, regions, sacramento
+from tests.reference import assert_optimal, clusters_of, objective_at, reference
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("loss", LOSSES, ids=repr)
+def test_every_cost_matches_clarabel_from_zero_to_consensus(loss, rows):
+    problem = random_problem(loss, seed=rows, rows=rows)
+    for lam in (0, 0.02, 0.4, 3, 1000):
+        fit = solve(**problem, lam=lam)
+        assert fit.status == "optimal"
+        assert_optimal(fit, fit.x, problem, lam)
+        np.testing.assert_array_equal(fit.x, fit.x[fit.cluster])
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    loss=st.sampled_from(LOSSES),
+    seed=st.integers(0, 10_000),
+    n=st.integers(2, 25),
+    rows=st.integers(1, 4),
+    power=st.floats(-2, 2),
+    max_iter=st.sampled_from([1, 3, 15, 100, None]),
+)
+@pytest.mark.filterwarnings("ignore::nl_spark.ConvergenceWarning")
+def test_gap_is_never_below_the_true_error(loss, seed, n, rows, power, max_iter):
+    problem, lam = random_problem(loss, seed, n, rows), 10**power
+    problem["adjacency"].data **= 4  # weights over several orders of magnitude
+    fit = solve(**problem, lam=lam, max_iter=max_iter)
+    least, _ = reference(**problem, lam=lam)
+    assert fit.objective == pytest.approx(objective_at(fit.x, **problem, lam=lam), 1e-9, 1e-12)
+    assert fit.objective * (1 - fit.gap) <= least * (1 + 1e-8) + 1e-9
+    assert fit.converged or max_iter is not None
+    assert fit.gap <= 1e-6 or not fit.converged
+
+
+@pytest.mark.parametrize("lam", [0.1, 1, 10])
+def test_clusters_are_those_of_the_reference(lam):
+    problem = blobs(300)
+    fit = solve(**problem, lam=lam)
+    best = assert_optimal(fit, fit.x, problem, lam)
+    np.testing.assert_array_equal(fit.cluster, clusters_of(best, problem["adjacency"], 1e-6))
+
+
+@pytest.mark.parametrize(
+    ("standardised", "lam"),
+    [(True, lam) for lam in (0, 300, 2e4, 3e5, 1e8)]
+    + [(False, lam) for lam in (10, 1e5, 1e7, 1e10)],
+)
+def test_sacramento_in_dollars(shared_data, standardised, lam):
+    problem = sacramento(shared_data, standardised)
+    fit = solve(**problem, lam=lam)
+    # Clarabel needs small numbers; dividing the prices and lambda alike divides x.
+    unit = 1e5
+    small = {**problem, "labels": problem["labels"] / unit}
+    least, best = reference(**small, lam=lam / unit)
+    achieved = objective_at(fit.x / unit, **small, lam=lam / unit)
+    assert fit.status == "optimal"
+    assert fit.objective / unit**2 == pytest.approx(achieved, rel=1e-9, abs=1e-12)
+    assert achieved - least <= (fit.gap + 1e-9) * achieved + 1e-12
+    if standardised:
+        theirs = clusters_of(best, problem["adjacency"], 1e-6)
+        assert adjusted_rand_score(fit.cluster, theirs) > 0.99
+
+
+@pytest.mark.parametrize("lam", [0.3, 1.9, 2.0, 50])
+def test_two_nodes_follow_the_closed_form(lam):
+    fit = solve(losses.SquaredDistance(), chain(2), [[0, 0], [2.4, 3.2]], lam=lam, tol=1e-12)
+    moved = min(lam, 2) * np.array([0.6, 0.8])
+    np.testing.assert_allclose(fit.x, [moved, [2.4, 3.2] - moved], atol=1e-6)
+    assert fit.clusters == (1 if lam >= 2 else 2)
+
+
+def test_stopping_at_the_limit_is_said_plainly():
+    with pytest.warns(ConvergenceWarning, match="stopped at its limit after 5 iterations"):
+        fit = solve(**blobs(300), lam=5, max_iter=5)
+    assert (fit.converged, fit.status, fit.iterations) == (False, "limit", 5)
+    assert fit.gap > 1e-6
+
+
+def test_a_warm_start_saves_iterations_and_is_left_unchanged():
+    problem = regions(400)
+    first = solve(**problem, lam=1.0)
+    x = first.x.copy()
+    warm, cold = solve(**problem, lam=1.0, warm_start=first), solve(**problem, lam=1.0)
+    assert warm.iterations < cold.iterations / 2
+    assert warm.objective == pytest.approx(cold.objective, rel=1e-6)
+    np.testing.assert_array_equal(first.x, x)
+
+
+def test_a_long_chain_reaches_its_closed_form():
+    """Each half of a noiseless step moves towards the other by lambda over its length."""
+    n = 20_000
+    fit = solve(losses.SquaredDistance(), chain(n), np.repeat([0.0, 1.0], n // 2), lam=1000)
+    assert fit.converged
+    assert fit.clusters == 2
+    np.testing.assert_allclose(fit.x[[0, -1], 0], [0.1, 0.9], atol=1e-4)
+
+
+def test_many_features():
+    rng = np.random.default_rng(0)
+    adjacency = sp.triu(sp.random(12, 12, 0.4, random_state=0), 1)
+    problem = dict(adjacency=adjacency, features=rng.normal(size=(36, 20)), node=np.arange(36) // 3)
+    for loss, labels in [(losses.LeastSquares(), rng.normal(size=36)), (LOSSES[0], None)]:
+        problem.update(loss=loss, labels=labels)
+        fit = solve(**problem, lam=2)
+        assert_optimal(fit, fit.x, problem, 2)
