@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from nl_spark._typing import Floats, Mask
+from nl_spark.checks import LARGEST
 from nl_spark.distributed.columns import Source
 from nl_spark.distributed.inputs import DEFAULT_WEIGHT, Selection, unstack
 from nl_spark.distributed.scales import Moments
@@ -17,7 +18,8 @@ from nl_spark.distributed.tasks import Batches, gather, matrix
 from nl_spark.errors import SHOWN, InputError, few
 
 _DEGREES = np.array([90.0, 360.0])  # the largest latitude and longitude
-_NOT_FINITE = "a value that is null, NaN, infinite or not a number"
+_UNUSABLE = f"NaN, infinite, beyond ±{LARGEST:g} or not a number"
+_BAD_VALUE = f"a value that is null, {_UNUSABLE}"
 
 
 @dataclass
@@ -74,10 +76,6 @@ class Surveyor:
             raise InputError(
                 f"column {self.selection.label!r} holds both -1 and 0: classes are ±1 or 0/1"
             )
-        if total.moments is not None and not np.isfinite(total.moments.squares).all():
-            entry = int(np.isfinite(total.moments.squares).argmin())
-            column = self.sources["features"].column_of(entry)
-            raise InputError(f"column {column!r} holds values too large to standardise")
         return total
 
     def _batches(self, batches: Batches) -> Iterable[Survey]:
@@ -96,17 +94,14 @@ class Surveyor:
         values = {vector: self._vector(rows, vector, found) for vector in self.sources}
         if self.selection.key is not None:
             self._refuse(rows, _nulls(rows["key"]), self.selection.key, "a null")
-        if self.selection.coordinates and (points := values["point"]) is not None:
-            from nl_spark.graphs import MAX_COORDINATE  # other tasks need not wait for SciPy
-
-            limit = _DEGREES if self.selection.spherical else MAX_COORDINATE
-            self._refuse_entries(rows, np.abs(points) > limit, "point", "a value out of range")
+        if self.selection.spherical and (points := values["point"]) is not None:
+            self._refuse_entries(rows, np.abs(points) > _DEGREES, "point", "a value out of range")
         if self.standardises and (features := values["features"]) is not None:
             found.moments = Moments.of(features)
         if self.selection.label is not None:
             labels, given = rows["label"].to_numpy(), ~_nulls(rows["label"])
-            fault = "a label that is NaN, infinite or not a number (null means no label)"
-            self._refuse(rows, given & ~np.isfinite(labels), self.selection.label, fault)
+            fault = f"a label that is {_UNUSABLE} (null means no label)"
+            self._refuse(rows, given & _unusable(labels), self.selection.label, fault)
             found.labelled = int(given.sum())
             if self.classifies:
                 odd = given & ~np.isin(labels, (-1, 0, 1))
@@ -125,7 +120,7 @@ class Surveyor:
         if len(lengths) > 1:
             return None
         values = matrix(rows[vector], lengths[0])
-        self._refuse_entries(rows, ~np.isfinite(values), vector, _NOT_FINITE)
+        self._refuse_entries(rows, _unusable(values), vector, _BAD_VALUE)
         return values
 
     def _check_edges(self, edges: pa.Table) -> None:
@@ -135,7 +130,7 @@ class Surveyor:
         for bad, column, fault in [
             (_nulls(edges["id"]), self.selection.src, "a null id"),
             (_nulls(edges["dst"]), self.selection.dst, "a null id"),
-            (~np.isfinite(weight), name, _NOT_FINITE),
+            (_unusable(weight), name, _BAD_VALUE),
             (weight < 0, name, "a negative weight"),
         ]:
             if bad.any():
@@ -159,6 +154,10 @@ class Surveyor:
         if self.selection.id is None:
             return f"at position {few(rows['point'].slice(0, SHOWN + 1).to_pylist())}"
         return f"at id {few(pc.unique(rows['id']).slice(0, SHOWN + 1).to_pylist())}"
+
+
+def _unusable(values: Floats) -> Mask:
+    return ~(np.abs(values) <= LARGEST)
 
 
 def _nulls(column: pa.ChunkedArray) -> Mask:

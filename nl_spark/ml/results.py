@@ -1,6 +1,6 @@
 """What a fit and a path report."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -21,9 +21,15 @@ class FitSummary(Summary):
         return asdict(self)
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "FitSummary":
-        path = [Summary(**tried) for tried in fields["path"]]
-        return cls(**{**fields, "path": path})
+    def from_dict(cls, stored: dict[str, Any]) -> "FitSummary":
+        """Read `to_dict`'s output, also that of a version with more fields or fewer."""
+        path = [Summary(**_known(Summary, tried)) for tried in stored["path"]]
+        return cls(**_known(cls, {**stored, "path": path}))
+
+
+def _known(kind: type[Summary], stored: dict[str, Any]) -> dict[str, Any]:
+    """A value for each field: the stored one, else its default, else None."""
+    return {f.name: stored.get(f.name, getattr(kind, f.name, None)) for f in fields(kind)}
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ BAD = [
     ({"nodes": "(1, 0d), (2, 1d), (null, 1d)"}, "'id' of the node table holds a null id"),
     ({"edges": "(1, int(null), 1d)"}, r"'dst' .* null id, at edges \(1, None\)"),
     ({"nodes": "(1, double('nan')), (2, double('inf')), (3, null)"}, "'a' .*NaN.* at id"),
+    ({"nodes": "(1, 0d), (2, 1e200)"}, "'a' .*beyond.* at id 2$"),
     ({"nodes": "(1, '1.5'), (2, 'many')"}, "'a' .*not a number, at id 2$"),
     ({"nodes": VECTORS.format("array(1d)")}, "'a' .* different lengths: 1 at id 2; 2 at id 1"),
     ({"nodes": VECTORS.format("null")}, "'a' holds a null, at id 2"),

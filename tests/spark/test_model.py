@@ -10,7 +10,7 @@ from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.feature import VectorAssembler
 
 from nl_spark import InputError, NetworkLasso, NetworkLassoModel, losses
-from nl_spark.ml import storage
+from nl_spark.ml import FitSummary, storage
 from tests.spark.tables import solution, values
 
 STORED = Path(__file__).parent / "model_format_1"
@@ -135,6 +135,13 @@ def test_format_1_still_loads(spark):
     model = NetworkLassoModel.load(str(STORED))
     row = model.transform(values(spark, "u, a", "(8, 25)")).first()
     assert (row.cluster, row.prediction) == (3, pytest.approx(7))
+
+
+def test_a_summary_from_another_version_is_read(model):
+    stored = model.summary.to_dict() | {"mood": "good"}
+    del stored["iterations"], stored["rounds"]
+    summary = FitSummary.from_dict(stored)
+    assert (summary.iterations, summary.rounds, summary.path) == (None, 1, model.summary.path)
 
 
 def test_an_own_cost_is_not_stored(spark, tmp_path):
