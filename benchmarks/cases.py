@@ -111,3 +111,20 @@ def communities(loss: losses.Loss, n: int, seed: int = 0) -> Case:
     truth = rng.normal(size=(n // 100, 6))[node // 100]
     margin = (features * truth[:, :-1]).sum(axis=1) + truth[:, -1] + rng.normal(size=len(node))
     return Case(loss, from_pairs(n, src, dst), features, np.sign(margin), node)
+
+
+#: Each problem with lambdas that leave about 70% of n, 5% of n, and under 100 clusters.
+SUITE: dict[str, tuple[Callable[[], Case], tuple[float, float, float]]] = {
+    "mixture-20k-p2": (lambda: mixture(20_000, 2), (0.04, 5, 100)),
+    "mixture-20k-p10": (lambda: mixture(20_000, 10), (1.15, 1.17, 2)),
+    "mixture-100k-p2": (lambda: mixture(100_000, 2), (0.018, 4, 2000)),
+    "mixture-100k-p10": (lambda: mixture(100_000, 10), (1.35, 1.4, 3)),
+    "image-512": (lambda: image(512), (0.072, 0.35, 30)),
+    "chain-1m": (lambda: chain(1_000_000), (0.28, 3.3, 8000)),
+    "regular-50k": (lambda: regular(50_000, 3), (0.85, 1.5, 1.7)),
+    "power-law-50k": (lambda: power_law(50_000, 3), (0.52, 0.76, 1.3)),
+    "houses-20k": (lambda: houses(20_000, raw=False), (0.055, 0.65, 5)),
+    "houses-20k-raw": (lambda: houses(20_000, raw=True), (2.5e6, 3e7, 1e9)),
+    "logistic-5k": (lambda: communities(losses.Logistic(0.1), 5000), (0.41, 0.63, 1.5)),
+    "hinge-5k": (lambda: communities(losses.Hinge(0.1), 5000), (0.93, 1.3, 2)),
+}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nl_spark._typing import Floats
+from nl_spark._typing import Floats, Ints
 from nl_spark.errors import InputError
 from nl_spark.losses.base import Costs, Loss, NodeError, Rows
 
@@ -76,7 +76,7 @@ class _Costs(Costs):
             raise InputError("a CVXPY cost needs the cvxpy package on every worker") from error
         self.n, self.p = rows.n, loss.size or rows.features.shape[1]
         self.loss, self.rows = loss, rows
-        self.seen = np.flatnonzero(rows.count)
+        self.seen: Ints = np.flatnonzero(rows.count)
         self.by_shape: dict[int, _Program | None] = {}
         self.by_node: dict[int, _Program] = {}
         # The last point that each node was solved for, with the cost and a slope there.

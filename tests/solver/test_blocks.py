@@ -35,7 +35,7 @@ def test_every_cost_on_a_random_partition(loss):
         np.testing.assert_array_equal(np.isnan(x), np.isnan(whole.x))
 
 
-@pytest.mark.parametrize(("blocks", "lam"), [(2, 1), (8, 0.3), (8, 30)])
+@pytest.mark.parametrize(("blocks", "lam"), [(2, 1.5), (8, 0.3), (8, 30)])
 def test_objective_and_labels_do_not_depend_on_the_blocks(method, blocks, lam):
     problem = blobs(400)
     owner = metis(problem["adjacency"], blocks)
