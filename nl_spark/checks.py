@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.errors import SHOWN, InputError, few
+from nl_spark.vectors import sorting
 
 RULES = ("sum", "mean", "min", "max")
 LARGEST = 1e100
@@ -52,27 +53,31 @@ def simple_edges(
             raise InputError(f"{column} {cause}, at edges {few(zip(*ends, strict=True))}")
 
     check_rule(combine)
-    refuse_edges(~((weight >= 0) & (weight < np.inf)), "has negative, NaN or infinite weights")
-    key = np.minimum(src, dst).astype(np.int64) * len(ids) + np.maximum(src, dst)
-    order = np.flatnonzero(src != dst)
-    order = order[np.argsort(key[order], kind="stable")]
-    key, weight = key[order], weight[order]
-    first = np.flatnonzero(np.diff(key, prepend=-1))
-    src, dst = np.divmod(key[first], len(ids))
-    if len(first) < len(key):
+    if not 0 <= weight.min(initial=0) <= weight.max(initial=0) < np.inf:
+        refuse_edges(~((weight >= 0) & (weight < np.inf)), "has negative, NaN or infinite weights")
+    src, dst = np.minimum(src, dst), np.maximum(src, dst)
+    new = (src[1:] > src[:-1]) | ((src[1:] == src[:-1]) & (dst[1:] > dst[:-1]))
+    if not new.all():
+        order = sorting(dst, len(ids))
+        order = order[sorting(src[order], len(ids))]
+        src, dst, weight = src[order], dst[order], weight[order]
+        new = (src[1:] != src[:-1]) | (dst[1:] != dst[:-1])
+    if not new.all():
+        first = np.flatnonzero(np.concatenate([[True], new]))
+        src, dst, listed = src[first], dst[first], len(src)
         low, high = np.minimum.reduceat(weight, first), np.maximum.reduceat(weight, first)
         if combine is None:  # the two directions of a computed weight may differ by rounding
             refuse_edges(
-                high - low > 1e-12 * high,
+                (high - low > 1e-12 * high) & (src != dst),
                 f"gives repeated edges different weights (set combine to {', '.join(RULES)})",
             )
         if combine in ("sum", "mean"):
-            repeats = np.diff(first, append=len(key)) if combine == "mean" else 1
+            repeats = np.diff(first, append=listed) if combine == "mean" else 1
             weight = np.add.reduceat(weight, first) / repeats
         else:
             weight = low if combine == "min" else high
-    kept = weight > 0
-    return src[kept], dst[kept], weight[kept]
+    kept = (weight > 0) & (src != dst)
+    return (src, dst, weight) if kept.all() else (src[kept], dst[kept], weight[kept])
 
 
 def check_classes(labels: Floats, ids: NDArray[Any], column: str = "labels") -> None:

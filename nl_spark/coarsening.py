@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
-from nl_spark.jit import kernel
+from nl_spark.jit import kernel, width
+from nl_spark.lanes import add, chunks, load
 from nl_spark.network import Graph
-from nl_spark.vectors import sums
 
 
 @dataclass(frozen=True)
@@ -23,22 +23,20 @@ class Contraction:
 
     def restrict(self, y: Floats) -> Floats:
         """Add up the flows y (m, p) of the fine edges on the coarse ones."""
-        return sums(y.take(self.crossing, axis=0) * self._sign[:, None], self.image, self.coarse.m)
+        out = np.zeros((self.coarse.m, y.shape[1]))
+        _add_scaled(width(y.shape[1]), y, self.crossing, self._sign, out, self.image)
+        return out
 
-    def share_out(self, coarse_y: Floats, y: Floats) -> None:
-        """Change y on the crossing edges, by their weights, so that it restricts to coarse_y."""
-        share = (
-            self._sign * self.fine.weight.take(self.crossing) / self.coarse.weight.take(self.image)
-        )
-        y[self.crossing] += (coarse_y - self.restrict(y)).take(self.image, axis=0) * share[:, None]
+    def share_out(self, change: Floats, y: Floats) -> None:
+        """Add a change of the coarse edges' flows to those of the fine edges, y, by their weights."""
+        share = self.fine.weight.take(self.crossing) / self.coarse.weight.take(self.image)
+        _add_scaled(width(y.shape[1]), change, self.image, share * self._sign, y, self.crossing)
 
     @cached_property
     def _sign(self) -> Floats:
         """+1 for the crossing edges that run in the direction of their image, and otherwise −1."""
-        along = self.group.take(self.fine.src.take(self.crossing)) == self.coarse.src.take(
-            self.image
-        )
-        return np.where(along, 1.0, -1.0)
+        start = self.group.take(self.fine.src.take(self.crossing))
+        return 2.0 * (start == self.coarse.src.take(self.image)) - 1
 
 
 def contract(graph: Graph, group: Ints, k: int) -> Contraction:
@@ -101,3 +99,12 @@ def _contract(src: Ints, dst: Ints, group: Ints, k: int) -> tuple[Ints, Ints, In
             image[c] = latest[b] - 1
         first = end[a]
     return crossing, image, low[:count], high[:count]
+
+
+@kernel
+def _add_scaled(
+    width: tuple[int, ...], a: Floats, source: Ints, factor: Floats, out: Floats, target: Ints
+) -> None:
+    for c in range(len(source)):
+        for k in range(chunks(width, a.shape[1])):
+            add(out, target[c], k, width, factor[c] * load(a, source[c], k, width))

@@ -19,14 +19,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 UNROLLED = 16
 # All of fast-math but the assumption that NaN and infinity never occur.
-_FLAGS = ("reassoc", "contract", "arcp", "nsz")
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": set(_FLAGS)}
+FAST_MATH = ("reassoc", "contract", "arcp", "nsz")
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": set(FAST_MATH)}
 
 
 def kernel(function: F) -> F:
     """Compile `function` at its first call with each signature, and cache the machine code."""
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    if _cache_folder() is not None and not numba.config.DISABLE_JIT:
+    if _cache_folder() is not None:
         compiled._cache = _Cache(function)
     return cast(F, compiled)
 
@@ -67,7 +67,7 @@ def _digest(module_name: str) -> str:
     module = sys.modules[module_name]
     names = {value.__module__ for value in vars(module).values() if hasattr(value, "py_func")}
     loader: Any = module.__loader__
-    parts = [loader.get_data(module.__file__), numba.__version__.encode(), repr(_FLAGS).encode()]
+    parts = [loader.get_data(module.__file__), numba.__version__.encode(), repr(FAST_MATH).encode()]
     parts += [_digest(name).encode() for name in sorted(names - {module_name})]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:20]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import inline, kernel, width
+from nl_spark.lanes import add, chunks, load, store, total
 from nl_spark.vectors import packed
 
 #: Lighter edges count as this heavy, so that the squares of their duals do not underflow.
@@ -36,6 +37,18 @@ class Graph:
         """Each node's connected component, and their number."""
         return self.pieces(np.ones(self.m, bool))
 
+    def neighbours(self) -> tuple[Ints, Ints]:
+        """Return `start` and `adjacent`: node i's neighbours are adjacent[start[i]:start[i + 1]]."""
+        start, adjacent = np.zeros(self.n + 2, np.int64), np.empty(2 * self.m, np.uint32)
+        _list_neighbours(self.src, self.dst, start, adjacent)
+        return start[:-1], adjacent
+
+    def breadth_first(self) -> Ints:
+        """Return each node's turn in a breadth-first walk, which keeps neighbours close in memory."""
+        turn = np.full(self.n, self.n, np.uint32)
+        _walk(*self.neighbours(), np.empty(self.n, np.uint32), turn)
+        return turn
+
     def pieces(self, joined: Mask) -> tuple[Ints, int]:
         """Number the components of the `joined` edges in the order of their first nodes."""
         piece = np.arange(self.n, dtype=np.uint32)
@@ -55,19 +68,21 @@ class Graph:
 
     def differences(self, x: Floats) -> Floats:
         """Return x_src − x_dst for each edge."""
-        return x.take(self.src, axis=0) - x.take(self.dst, axis=0)
+        out = np.empty((self.m, x.shape[1]))
+        _differences(width(x.shape[1]), self.src, self.dst, x, out)
+        return out
 
     def inflow(self, y: Floats) -> Floats:
         """Return what each node receives when y (m, p) flows from src to dst."""
-        total = np.zeros((self.n, y.shape[1]))
-        _inflow(width(y.shape[1]), self.src, self.dst, y, total)
-        return total
+        out = np.zeros((self.n, y.shape[1]))
+        _inflow(width(y.shape[1]), self.src, self.dst, y, out)
+        return out
 
     def around(self, per_edge: Floats) -> Floats:
         """Sum a number per edge over each node's edges."""
-        total = np.zeros(self.n)
-        _around(self.src, self.dst, per_edge, total)
-        return total
+        out = np.zeros(self.n)
+        _around(self.src, self.dst, per_edge, out)
+        return out
 
 
 @inline
@@ -81,7 +96,7 @@ def _root(parent: Ints, i: int) -> int:
 @kernel
 def _number_pieces(src: Ints, dst: Ints, joined: Mask, parent: Ints) -> int:
     for e in range(len(src)):
-        if joined[e]:
+        if joined[e] and parent[src[e]] != parent[dst[e]]:
             a, b = _root(parent, src[e]), _root(parent, dst[e])
             parent[max(a, b)] = min(a, b)
     count = 0
@@ -98,22 +113,58 @@ def _number_pieces(src: Ints, dst: Ints, joined: Mask, parent: Ints) -> int:
 def _lengths(width: tuple[int, ...], src: Ints, dst: Ints, x: Floats, out: Floats) -> None:
     for e in range(len(src)):
         square = 0.0
-        for k in range(len(width) or x.shape[1]):
-            square += (x[src[e], k] - x[dst[e], k]) ** 2
+        for k in range(chunks(width, x.shape[1])):
+            d = load(x, src[e], k, width) - load(x, dst[e], k, width)
+            square += total(d * d)
         out[e] = np.sqrt(square)
 
 
 @kernel
-def _inflow(width: tuple[int, ...], src: Ints, dst: Ints, y: Floats, total: Floats) -> None:
+def _inflow(width: tuple[int, ...], src: Ints, dst: Ints, y: Floats, out: Floats) -> None:
     for e in range(len(src)):
-        i, j = src[e], dst[e]
-        for k in range(len(width) or y.shape[1]):
-            total[i, k] -= y[e, k]
-            total[j, k] += y[e, k]
+        for k in range(chunks(width, y.shape[1])):
+            flow = load(y, e, k, width)
+            add(out, src[e], k, width, -1.0 * flow)
+            add(out, dst[e], k, width, flow)
 
 
 @kernel
-def _around(src: Ints, dst: Ints, per_edge: Floats, total: Floats) -> None:
+def _around(src: Ints, dst: Ints, per_edge: Floats, out: Floats) -> None:
     for e in range(len(src)):
-        total[src[e]] += per_edge[e]
-        total[dst[e]] += per_edge[e]
+        out[src[e]] += per_edge[e]
+        out[dst[e]] += per_edge[e]
+
+
+@kernel
+def _differences(width: tuple[int, ...], src: Ints, dst: Ints, x: Floats, out: Floats) -> None:
+    for e in range(len(src)):
+        for k in range(chunks(width, x.shape[1])):
+            store(out, e, k, width, load(x, src[e], k, width) - load(x, dst[e], k, width))
+
+
+@kernel
+def _list_neighbours(src: Ints, dst: Ints, start: Ints, adjacent: Ints) -> None:
+    for e in range(len(src)):
+        start[src[e] + 2] += 1
+        start[dst[e] + 2] += 1
+    for i in range(2, len(start)):
+        start[i] += start[i - 1]
+    for e in range(len(src)):  # start[i + 1] runs from the beginning of i's list to its end
+        for i, j in ((src[e], dst[e]), (dst[e], src[e])):
+            adjacent[start[i + 1]] = j
+            start[i + 1] += 1
+
+
+@kernel
+def _walk(start: Ints, adjacent: Ints, queue: Ints, turn: Ints) -> None:
+    n, queued, done = len(turn), 0, 0
+    for root in range(n):
+        if turn[root] == n:
+            queue[queued], turn[root] = root, queued
+            queued += 1
+        while done < queued:
+            for a in range(start[queue[done]], start[queue[done] + 1]):
+                if turn[adjacent[a]] == n:
+                    queue[queued], turn[adjacent[a]] = adjacent[a], queued
+                    queued += 1
+            done += 1

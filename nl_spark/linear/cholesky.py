@@ -12,8 +12,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from nl_spark._typing import Floats, Ints, Mask
-from nl_spark.jit import inline, kernel, width
-from nl_spark.linear.system import System, add_product, invert
+from nl_spark.jit import kernel, width
+from nl_spark.lanes import chunks, load, store, total
+from nl_spark.linear.system import System, add_product, invert, stacked
 from nl_spark.network import Graph
 
 
@@ -37,11 +38,13 @@ class Pattern:
         own = system.nodes.take(self.order, axis=0)
         inverse = np.empty_like(own)
         shape = (self.start, self.later, self.arrivals, self.link, self.earlier)
-        _factorise(unrolled, *shape, own, links, inverse)
+        _factorise(unrolled, *shape, stacked(own), stacked(links), inverse)
 
         def solve(b: Floats) -> Floats:
             x = np.empty_like(b)
-            _solve(unrolled, self.order, self.start, self.later, links, inverse, b, x)
+            _solve(
+                unrolled, self.order, self.start, self.later, stacked(links), stacked(inverse), b, x
+            )
             return x
 
         return solve
@@ -52,9 +55,7 @@ def eliminate(graph: Graph, most_work: float, most_links: float) -> Pattern | No
 
     Work counts the block products of one factorisation, and links the blocks that it stores.
     """
-    one_way = sp.csr_matrix((np.ones(graph.m, bool), (graph.src, graph.dst)), (graph.n, graph.n))
-    both = one_way + one_way.T
-    start, adjacent = both.indptr.astype(np.int64), both.indices.astype(np.uint32)
+    start, adjacent = graph.neighbours()
     name = np.arange(graph.n, dtype=np.uint32)
     order, counts, neighbours = [], [], []
     work = links = 0
@@ -138,40 +139,33 @@ def _factorise(
     links: Floats,
     inverse: Floats,
 ) -> None:
-    p = len(width) or own.shape[1]
-    place, scale, share = np.empty(len(own), np.uint32), np.empty(p), np.empty((p, p))
-    for j in range(len(own)):
+    p, n = len(width) or own.shape[1], len(inverse)
+    place, scale, share = np.empty(n, np.uint32), np.empty(p), np.empty((p, p))
+    pivots = inverse.reshape(n * p, p)
+    for j in range(n):
         for e in range(start[j], start[j + 1]):
             place[later[e]] = e
         for a in range(arrivals[j], arrivals[j + 1]):
-            # Node j inherits its share of the eliminated node k's own block and further links.
-            k, into = earlier[a], link[a]
+            # Node j inherits its share of the eliminated node i's own block and further links.
+            i, into = earlier[a], link[a]
             for r in range(p):
-                for c in range(p):
-                    total = 0.0
-                    for t in range(p):
-                        total += links[into, t, r] * inverse[k, t, c]
-                    share[r, c] = total
-            _add_blocks(p, own, j, share, own, k)
-            for e in range(into + 1, start[k + 1]):
-                _add_blocks(p, links, place[later[e]], share, links, e)
+                for k in range(chunks(width, p)):
+                    row = links[into * p, r] * load(pivots, i * p, k, width)
+                    for t in range(1, p):
+                        row = row + links[into * p + t, r] * load(pivots, i * p + t, k, width)
+                    store(share, r, k, width, row)
+            for r in range(p):
+                add_product(width, own, j * p + r, own, i, share, r)
+            for e in range(into + 1, start[i + 1]):
+                for r in range(p):
+                    add_product(width, links, place[later[e]] * p + r, links, e, share, r)
         for r in range(p):
-            for c in range(p):
-                total = own[j, r, c]
+            for k in range(chunks(width, p)):
+                row = load(own, j * p + r, k, width)
                 for e in range(start[j], start[j + 1]):
-                    total += links[e, r, c]
-                inverse[j, r, c] = total
+                    row = row + load(links, e * p + r, k, width)
+                store(pivots, j * p + r, k, width, row)
         invert(p, inverse, j, scale)
-
-
-@inline
-def _add_blocks(p: int, out: Floats, i: int, share: Floats, blocks: Floats, b: int) -> None:
-    for c in range(p):
-        for r in range(p):
-            total = 0.0
-            for t in range(p):
-                total += share[r, t] * blocks[b, t, c]
-            out[i, r, c] += total
 
 
 @kernel
@@ -186,23 +180,21 @@ def _solve(
     x: Floats,
 ) -> None:
     p = len(width) or b.shape[1]
-    load, move = np.empty_like(b), np.zeros_like(b)
-    for k in range(len(b)):
+    force, move = np.empty_like(b), np.zeros_like(b)
+    for j in range(len(b)):
         for r in range(p):
-            load[k, r] = b[order[k], r]
-    for k in range(len(b)):
-        add_product(p, move, k, inverse, k, load, k)
-        for e in range(start[k], start[k + 1]):
-            for c in range(p):
-                total = 0.0
-                for r in range(p):
-                    total += links[e, r, c] * move[k, r]
-                load[later[e], c] += total
-    for k in range(len(b) - 1, -1, -1):
+            force[j, r] = b[order[j], r]
+    for j in range(len(b)):
+        add_product(width, move, j, inverse, j, force, j)
+        for e in range(start[j], start[j + 1]):
+            add_product(width, force, later[e], links, e, move, j)
+    for j in range(len(b) - 1, -1, -1):
+        for r in range(p):  # fill is not symmetric, and here its other side faces the vector
+            pull = 0.0
+            for e in range(start[j], start[j + 1]):
+                for k in range(chunks(width, p)):
+                    pull += total(load(links, e * p + r, k, width) * load(move, later[e], k, width))
+            force[j, r] = pull
+        add_product(width, move, j, inverse, j, force, j)
         for r in range(p):
-            load[k, r] = 0
-        for e in range(start[k], start[k + 1]):
-            add_product(p, load, k, links, e, move, later[e])
-        add_product(p, move, k, inverse, k, load, k)
-        for r in range(p):
-            x[order[k], r] = move[k, r]
+            x[order[j], r] = move[j, r]

@@ -8,7 +8,7 @@ from nl_spark._typing import Floats, Ints
 from nl_spark.coarsening import contract, gather
 from nl_spark.jit import kernel, width
 from nl_spark.linear.cholesky import eliminate
-from nl_spark.linear.system import System, add_product, conjugate_gradients, invert
+from nl_spark.linear.system import System, add_product, conjugate_gradients, invert, stacked
 from nl_spark.vectors import sums
 
 
@@ -44,7 +44,13 @@ class Multigrid:
 
     def __call__(self, b: Floats) -> Floats:
         system = self.system
-        level = (width(system.p), self.start, system.graph.dst, system.edges, self.inverse)
+        level = (
+            width(system.p),
+            self.start,
+            system.graph.dst,
+            stacked(system.edges),
+            stacked(self.inverse),
+        )
         x, residual = np.zeros_like(b), np.zeros((self.coarse.graph.n, system.p))
         _relax_forward(*level, self.group, b.copy(), x, residual)
         x += self.solve_coarse(residual).take(self.group, axis=0)
@@ -80,14 +86,13 @@ def _relax_forward(
     residual: Floats,
 ) -> None:
     """Gauss–Seidel from zero; then sum each group's residual, which only later nodes cause."""
-    p = len(width) or x.shape[1]
     for i in range(len(x)):
-        add_product(p, x, i, inverse, i, load, i)
+        add_product(width, x, i, inverse, i, load, i)
         for e in range(start[i], start[i + 1]):
-            add_product(p, load, dst[e], edges, e, x, i)
+            add_product(width, load, dst[e], edges, e, x, i)
     for i in range(len(x)):
         for e in range(start[i], start[i + 1]):
-            add_product(p, residual, group[i], edges, e, x, dst[e])
+            add_product(width, residual, group[i], edges, e, x, dst[e])
 
 
 @kernel
@@ -100,13 +105,12 @@ def _relax_backward(
     load: Floats,
     x: Floats,
 ) -> None:
-    p = len(width) or x.shape[1]
     for i in range(len(x)):
         for e in range(start[i], start[i + 1]):
-            add_product(p, load, dst[e], edges, e, x, i)
+            add_product(width, load, dst[e], edges, e, x, i)
     for i in range(len(x) - 1, -1, -1):
         for e in range(start[i], start[i + 1]):
-            add_product(p, load, i, edges, e, x, dst[e])
-        for r in range(p):
+            add_product(width, load, i, edges, e, x, dst[e])
+        for r in range(x.shape[1]):
             x[i, r] = 0
-        add_product(p, x, i, inverse, i, load, i)
+        add_product(width, x, i, inverse, i, load, i)

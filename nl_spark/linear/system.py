@@ -7,6 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints
 from nl_spark.jit import inline, kernel, width
+from nl_spark.lanes import add, chunks, load
 from nl_spark.network import Graph
 
 
@@ -24,7 +25,15 @@ class System:
 
     def times(self, x: Floats) -> Floats:
         out = np.zeros_like(x)
-        _times(width(self.p), self.graph.src, self.graph.dst, self.nodes, self.edges, x, out)
+        _times(
+            width(self.p),
+            self.graph.src,
+            self.graph.dst,
+            stacked(self.nodes),
+            stacked(self.edges),
+            x,
+            out,
+        )
         return out
 
 
@@ -52,14 +61,22 @@ def conjugate_gradients(
     return x, steps
 
 
+def stacked(blocks: Floats) -> Floats:
+    """View blocks (k, p, p) as the rows (k p, p) that kernels load."""
+    return blocks.reshape(-1, blocks.shape[2])
+
+
 @inline
-def add_product(p: int, out: Floats, i: int, blocks: Floats, b: int, x: Floats, j: int) -> None:
-    """out[i] += blocks[b] @ x[j]"""
-    for r in range(p):
-        total = 0.0
-        for c in range(p):
-            total += blocks[b, r, c] * x[j, c]
-        out[i, r] += total
+def add_product(
+    width: tuple[int, ...], out: Floats, i: int, blocks: Floats, b: int, x: Floats, j: int
+) -> None:
+    """out[i] += x[j] @ block b, given stacked blocks."""
+    p = len(width) or x.shape[1]
+    for k in range(chunks(width, p)):
+        chunk = x[j, 0] * load(blocks, b * p, k, width)
+        for r in range(1, p):
+            chunk = chunk + x[j, r] * load(blocks, b * p + r, k, width)
+        add(out, i, k, width, chunk)
 
 
 @inline
@@ -92,12 +109,12 @@ def _times(
 ) -> None:
     p = len(width) or x.shape[1]
     for i in range(len(x)):
-        add_product(p, out, i, nodes, i, x, i)
+        add_product(width, out, i, nodes, i, x, i)
     for e in range(len(src)):
         i, j = src[e], dst[e]
-        for r in range(p):
-            force = 0.0
-            for c in range(p):
-                force += edges[e, r, c] * (x[i, c] - x[j, c])
-            out[i, r] += force
-            out[j, r] -= force
+        for k in range(chunks(width, p)):
+            force = (x[i, 0] - x[j, 0]) * load(edges, e * p, k, width)
+            for r in range(1, p):
+                force = force + (x[i, r] - x[j, r]) * load(edges, e * p + r, k, width)
+            add(out, i, k, width, force)
+            add(out, j, k, width, -1.0 * force)

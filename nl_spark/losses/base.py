@@ -12,7 +12,7 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.errors import InputError
 from nl_spark.kinks import Smooth
-from nl_spark.vectors import norms, ratio, sums
+from nl_spark.vectors import norms, ratio, sorting, sums, totals
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Rows:
 
     def total(self, per_row: Floats) -> Floats:
         """Sum a number per row over each node."""
-        return np.bincount(self.node, per_row, self.n).astype(np.float64)
+        return totals(per_row, self.node, self.n)
 
     def merged(self, group: Ints, k: int) -> "Rows":
         """Give the rows of node i to node group[i] of k; those of a group past k are dropped."""
         node = group[self.node].astype(np.int64)
-        order = np.argsort(node, kind="stable")[: np.count_nonzero(node < k)]
+        order = sorting(np.minimum(node, k), k + 1)[: np.count_nonzero(node < k)]
         labels = None if self.labels is None else self.labels[order]
         copies = np.bincount(group, self.copies, k)[:k]
         return Rows(node[order], self.features.take(order, 0), labels, copies, self.weight[order])

@@ -7,6 +7,7 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.kinks import Smooth
+from nl_spark.lanes import chunks, load, store, total
 from nl_spark.losses.base import Costs, Loss, Rows, admit_to_observed
 from nl_spark.vectors import means, ratio
 
@@ -73,27 +74,29 @@ class Bowls(Costs, Smooth):
 
     def _squared_distance(self, x: Floats, shift: Floats, amount: Floats) -> Floats:
         out = np.empty(self.n)
-        _squared_distance(x, self.centre, shift, amount, out)
+        _squared_distance(width(self.p), x, self.centre, shift, amount, out)
         return out
 
 
 @kernel
 def _squared_distance(
-    x: Floats, centre: Floats, shift: Floats, amount: Floats, out: Floats
+    width: tuple[int, ...], x: Floats, centre: Floats, shift: Floats, amount: Floats, out: Floats
 ) -> None:
     for i in range(len(x)):
-        total = 0.0
-        for k in range(x.shape[1]):
-            total += (x[i, k] - centre[i, k] - amount[i] * shift[i, k]) ** 2
-        out[i] = total
+        square = 0.0
+        for k in range(chunks(width, x.shape[1])):
+            d = load(x, i, k, width) - load(centre, i, k, width)
+            d = d - amount[i] * load(shift, i, k, width)
+            square += total(d * d)
+        out[i] = square
 
 
 @kernel
 def _prox(
     width: tuple[int, ...], centre: Floats, mass: Floats, v: Floats, rho: Floats, out: Floats
 ) -> None:
-    p = len(width) or v.shape[1]
     for i in range(len(v)):
         share = rho[i] / (mass[i] + rho[i])
-        for k in range(p):
-            out[i, k] = centre[i, k] + share * (v[i, k] - centre[i, k])
+        for k in range(chunks(width, v.shape[1])):
+            best = load(centre, i, k, width)
+            store(out, i, k, width, best + share * (load(v, i, k, width) - best))

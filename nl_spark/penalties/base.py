@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from nl_spark._typing import Floats, Mask
 from nl_spark.jit import inline
 from nl_spark.kinks import Smooth
+from nl_spark.lanes import add, chunks, load, store, total
 from nl_spark.network import Graph
 
 
@@ -47,17 +48,17 @@ def radial_update(kept_share: Any, setting: float, arrays: Any) -> None:
     gradients g gain the extrapolated dual, and y takes `relax` times its step.
     """
     width, src, dst, weight, rho, relax, x, y, g, fused = arrays
-    p = len(width) or x.shape[1]
     for e in range(len(src)):
         i, j, half = src[e], dst[e], rho[e] / 2
         square = 0.0
-        for k in range(p):
-            square += (y[e, k] + half * (x[i, k] - x[j, k])) ** 2
+        for k in range(chunks(width, x.shape[1])):
+            z = load(y, e, k, width) + half * (load(x, i, k, width) - load(x, j, k, width))
+            square += total(z * z)
         share = kept_share(square, weight[e], rho[e], setting)
+        for k in range(chunks(width, x.shape[1])):
+            old = load(y, e, k, width)
+            step = share * (old + half * (load(x, i, k, width) - load(x, j, k, width))) - old
+            store(y, e, k, width, old + relax * step)
+            add(g, i, k, width, old + 2.0 * step)
+            add(g, j, k, width, -1.0 * (old + 2.0 * step))
         fused[e] = share == 1
-        for k in range(p):
-            old = y[e, k]
-            step = share * (old + half * (x[i, k] - x[j, k])) - old
-            y[e, k] = old + relax * step
-            g[i, k] += old + 2 * step
-            g[j, k] -= old + 2 * step

@@ -8,6 +8,7 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import inline, kernel, width
 from nl_spark.kinks import Kinks, Smooth
+from nl_spark.lanes import chunks, load, total
 from nl_spark.network import Graph
 from nl_spark.penalties.base import Penalty, radial_update
 from nl_spark.vectors import norms
@@ -56,8 +57,8 @@ def _fenchel(
 ) -> None:
     for e in range(len(src)):
         square, work = 0.0, 0.0
-        for k in range(len(width) or x.shape[1]):
-            d = x[src[e], k] - x[dst[e], k]
-            square += d * d
-            work += d * y[e, k]
+        for k in range(chunks(width, x.shape[1])):
+            d = load(x, src[e], k, width) - load(x, dst[e], k, width)
+            square += total(d * d)
+            work += total(d * load(y, e, k, width))
         out[e] = max(c[e] * np.sqrt(square) - work, 0.0)

@@ -1,11 +1,14 @@
 """The paper's ADMM in compact form: one pass over the edges, then one prox for every node."""
 
+import math
+
 import numpy as np
 
-from nl_spark._typing import Floats, Mask
+from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
+from nl_spark.lanes import chunks, load, store, total
 from nl_spark.solver.problem import Problem, State
-from nl_spark.vectors import dots, ratio
+from nl_spark.vectors import ratio
 
 RELAX = 1.8
 
@@ -15,47 +18,48 @@ class Sweeps:
 
     def __init__(self, problem: Problem, state: State, rho: Floats | None = None) -> None:
         self.problem, self.state, self.done = problem, state, 0
-        self.fused = np.zeros(problem.graph.m, bool)
+        graph, land = problem.graph, problem.land
+        self.fused = np.zeros(graph.m, bool)
+        #: x before the last stretch of sweeps.
+        self.earlier = state.x.copy()
+        self._mark = State(state.x.copy(), state.y.copy())
         self._aim, self._next = np.zeros_like(state.x), np.empty_like(state.x)
-        self.set_rho(
-            problem.land.rho(problem.graph.weight, problem.graph.src) if rho is None else rho
-        )
+        self._edge_component = land.component.take(graph.src)
+        self._motion = math.inf
+        self.set_rho(land.rho(graph.weight, graph.src) if rho is None else rho)
 
     def set_rho(self, rho: Floats) -> None:
         """Change rho. The duals are unscaled, so they stay as they are."""
-        land = self.problem.land
         self.rho, self.node_rho = rho, self.problem.graph.around(rho)
         # A node without edges takes long prox steps, which refine its own minimiser.
         lone = self.node_rho == 0
-        self.node_rho[lone] = 0.1 * land.stiffness[lone]
+        self.node_rho[lone] = 0.1 * self.problem.land.stiffness[lone]
 
-    def run(self, count: int, relax: float = RELAX) -> None:
+    def run(self, count: int) -> None:
         """Sweep `count` times. The last is not relaxed, so x is a prox and y is within reach."""
         for done in range(1, count + 1):
-            self._sweep(relax if done < count else 1.0)
+            relax = RELAX if done < count else 1.0
+            self._aim_and_prox(relax)
+            self._move(relax)
 
-    def advance(self, most: int) -> int:
-        """Sweep until the answer is worth another look; return how often."""
-        count = min(max(10, self.done // 4), most)
-        self.adapt(count)
-        self.done += count
-        return count
+    def advance(self, most: int, shortfall: float) -> int:
+        """Sweep until the answer is worth another look, given the last; return how often.
+
+        A look costs several sweeps. The gap falls with the iterates' motion, which is free.
+        """
+        start, before = self.done, self._motion
+        most = min(most, max(2 * start, 10))
+        while self.done - start < most:
+            count = min(max(10, min(self.done // 5, 100)), most - (self.done - start))
+            self._motion = self._adapt(count) / count**2
+            self.done += count
+            if not shortfall * self._motion > 1.5 * before:
+                break
+        return self.done - start
 
     def candidate(self) -> tuple[Floats, Mask]:
         """Return x and the edges that seem fused."""
         return self.state.x, self.fused
-
-    def adapt(self, count: int) -> None:
-        """Run, then move each component's rho towards where x and y travel equally far."""
-        problem, state = self.problem, self.state
-        x, y = state.x.copy(), state.y.copy()
-        self.run(count)
-        x -= state.x
-        y -= state.y
-        primal = problem.by_component(self.node_rho * dots(x, x))
-        dual = problem.by_component(problem.graph.around(dots(y, y) / self.rho))
-        factor = np.where(primal * dual > 0, np.clip(ratio(dual, primal), 1e-2, 1e2), 1) ** 0.25
-        self.set_rho(self.rho * factor[problem.land.component][problem.graph.src])
 
     def residuals(self) -> tuple[Floats, Floats, Floats]:
         """Sweep once; return the primal residuals (m, p), the dual ones and the slopes (n, p)."""
@@ -66,9 +70,26 @@ class Sweeps:
         self._move(1.0)
         return (state.y - before) / self.rho[:, None], slopes - graph.inflow(state.y), slopes
 
-    def _sweep(self, relax: float) -> None:
-        self._aim_and_prox(relax)
-        self._move(relax)
+    def _adapt(self, count: int) -> float:
+        """Run, and move each component's rho towards where x and y travel equally far.
+
+        Returns the squared distance travelled, in the norm that rho sets.
+        """
+        land, state, mark, unrolled = (
+            self.problem.land,
+            self.state,
+            self._mark,
+            width(self.problem.costs.p),
+        )
+        self.earlier[:] = state.x
+        self.run(count)
+        primal, dual = np.zeros(land.k), np.zeros(land.k)
+        _travel(unrolled, state.x, mark.x, self.node_rho, False, land.component, primal)
+        _travel(unrolled, state.y, mark.y, self.rho, True, self._edge_component, dual)
+        factor = np.where(primal * dual > 0, np.clip(ratio(2 * dual, primal), 1e-2, 1e2), 1) ** 0.25
+        _scale(self.rho, factor, self._edge_component)
+        _scale(self.node_rho, factor, land.component)
+        return float(primal.sum() + 2 * dual.sum())
 
     def _aim_and_prox(self, relax: float) -> None:
         problem, x, y = self.problem, self.state.x, self.state.y
@@ -84,8 +105,8 @@ class Sweeps:
 def _descend(width: tuple[int, ...], x: Floats, rho: Floats, g: Floats) -> None:
     for i in range(len(x)):
         step = 1 / rho[i]
-        for k in range(len(width) or x.shape[1]):
-            g[i, k] = x[i, k] - step * g[i, k]
+        for k in range(chunks(width, x.shape[1])):
+            store(g, i, k, width, load(x, i, k, width) - step * load(g, i, k, width))
 
 
 @kernel
@@ -93,3 +114,29 @@ def _move(x: Floats, target: Floats, relax: float, g: Floats) -> None:
     for i in range(len(x)):
         x[i] = target[i] if relax == 1 else x[i] + relax * (target[i] - x[i])
         g[i] = 0
+
+
+@kernel
+def _travel(
+    width: tuple[int, ...],
+    now: Floats,
+    mark: Floats,
+    rho: Floats,
+    inverse: bool,
+    group: Ints,
+    out: Floats,
+) -> None:
+    """Add up rho (or its inverse) times the rows' squared moves since the mark; move the mark."""
+    for i in range(len(now)):
+        square = 0.0
+        for k in range(chunks(width, now.shape[1])):
+            move = load(now, i, k, width) - load(mark, i, k, width)
+            square += total(move * move)
+            store(mark, i, k, width, load(now, i, k, width))
+        out[group[i]] += square / rho[i] if inverse else square * rho[i]
+
+
+@kernel
+def _scale(values: Floats, factor: Floats, group: Ints) -> None:
+    for i in range(len(values)):
+        values[i] *= factor[group[i]]

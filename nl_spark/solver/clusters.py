@@ -29,7 +29,7 @@ def same_clusters(graph: Graph, a: Floats, b: Floats, slack: float) -> bool:
     pairs = [size @ (size - 1) for size in sizes]
     splits = 2 * len(sizes[2]) - len(sizes[0]) - len(sizes[1])
     lost = pairs[0] + pairs[1] - 2 * pairs[2]
-    return bool(splits <= slack * graph.n / 10 and lost <= slack * (pairs[0] + pairs[1]))
+    return bool(splits <= slack * graph.n / 2 and lost <= slack * (pairs[0] + pairs[1]))
 
 
 def first_members(cluster: Ints) -> Ints:

@@ -25,7 +25,7 @@ class Newton:
         graph, p = problem.graph, problem.costs.p
         self.length = problem.land.length.take(graph.src)
         self.level = self.next_level = FIRST_LEVEL
-        self.steps = 0
+        self.steps, self.earlier = 0, state.x
         size = graph.n + graph.m
         # Eliminate if that is no slower than multigrid would be, or takes no time either way.
         most_work = max(300 * size / p, 1e8 / p**3)
@@ -51,9 +51,10 @@ class Newton:
     def exhausted(self) -> bool:
         return self.steps >= MOST_STEPS or not self.next_level > 1e-16
 
-    def advance(self, most: int) -> int:
+    def advance(self, most: int, shortfall: float) -> int:
         """Take one step; return the number of linear iterations in it."""
         graph, land, x = self.problem.graph, self.problem.land, self.state.x
+        self.earlier = x.copy()
         self.level, self.steps = self.next_level, self.steps + 1
         gradient, hessian = self.nodes.expand(x, self.level, land.length)
         slope, stiffness = self.edges.expand(graph.differences(x), self.level, self.length)

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from nl_spark._typing import Floats, Ints
+from nl_spark.jit import kernel
 from nl_spark.losses import Costs
 from nl_spark.network import Graph
 from nl_spark.penalties import Penalty
-from nl_spark.vectors import means, medians, ratio
+from nl_spark.vectors import means, medians, ratio, totals
 
 
 @dataclass
@@ -89,17 +90,14 @@ class Landscape:
     def _visit(self) -> tuple[Floats, Floats]:
         """Move each node to the best x of a neighbour; return the distance and the added cost."""
         graph = self.graph
-        apart = graph.lengths(self.alone)
-        differ = np.flatnonzero(apart)
         host, distance = np.arange(graph.n), np.zeros(graph.n)
-        for end, other in ((graph.src, graph.dst), (graph.dst, graph.src)):
-            host[end[differ]], distance[end[differ]] = other[differ], apart[differ]
-        return distance, self.costs.value(self.alone[host]) - self.cost_alone
+        _pick_hosts(graph.src, graph.dst, graph.lengths(self.alone), host, distance)
+        return distance, self.costs.value(self.alone.take(host, axis=0)) - self.cost_alone
 
     def _typical(self, values: Floats) -> Floats:
         typical = medians(values, self.component, self.k)
         overall = medians(typical, np.zeros(self.k, int), 1)[0] or 1.0
-        return np.where(typical > 0, typical, overall)[self.component]
+        return np.where(typical > 0, typical, overall).take(self.component)
 
 
 @dataclass(frozen=True)
@@ -115,4 +113,12 @@ class Problem:
         return float(self.costs.value(x).sum() + self.penalty.value(self.graph, x).sum())
 
     def by_component(self, per_node: Floats) -> Floats:
-        return np.bincount(self.land.component, per_node, self.land.k)
+        return totals(per_node, self.land.component, self.land.k)
+
+
+@kernel
+def _pick_hosts(src: Ints, dst: Ints, apart: Floats, host: Ints, distance: Floats) -> None:
+    for e in range(len(src)):
+        if apart[e] > 0:
+            host[src[e]], distance[src[e]] = dst[e], apart[e]
+            host[dst[e]], distance[dst[e]] = src[e], apart[e]

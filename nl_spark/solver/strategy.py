@@ -29,11 +29,10 @@ def minimise(
         return best_iterate(problem, state, limit)
     judge, driver = Judge(problem, tol, scale), Driver(problem, state)
     proven: Verdict | None = None
-    settling = 0
+    verdict, settling = None, 0
     while driver.iterations < limit and settling <= SETTLING:
-        before = state.x.copy()
         driver.advance(limit - driver.iterations)
-        verdict = _examine(judge, driver, before)
+        earlier, verdict = verdict, _examine(judge, driver)
         if DEBUG:
             print(
                 driver.iterations,
@@ -46,11 +45,14 @@ def minimise(
         driver.note(verdict.shortfall)
         settling += proven is not None
         if verdict.shortfall <= 1:
-            earlier, proven = proven, verdict
+            proven = verdict
             if proven.gap and proven.shortfall > 1e-5 and driver.work < FREE_WORK:
                 settling = 0
-            elif earlier and same_clusters(problem.graph, earlier.x, proven.x, math.sqrt(tol)):
+            elif SETTLING == 0 or (
+                earlier and same_clusters(problem.graph, earlier.x, proven.x, 5 * tol**0.5)
+            ):
                 break
+    assert verdict is not None
     final = proven or verdict
     if problem.costs.has_conjugate:
         objective, status = final.objective, "optimal"
@@ -77,7 +79,7 @@ class Driver:
             self.method = Newton.start(self.problem, state) or self.sweeps
         elif saved and isinstance(self.method, Newton) and self.method.exhausted:
             state.x[:], state.y[:], self.method = saved.x, saved.y, self.sweeps
-        self.iterations += self.method.advance(most)
+        self.iterations += self.method.advance(most, self._history[-1][1] if self._history else 0)
 
     @property
     def work(self) -> float:
@@ -91,7 +93,7 @@ class Driver:
         price = Newton.price(self.problem)
         if self.iterations < price / 8 or len(self._history) < 2:
             return False
-        (then, was), (now, shortfall) = self._history[-4:][0], self._history[-1]
+        (then, was), (now, shortfall) = self._history[-2], self._history[-1]
         if shortfall <= 1:
             return False
         if now > 2 * price or not shortfall < was:
@@ -99,7 +101,7 @@ class Driver:
         return math.log(shortfall) / math.log(was / shortfall) * (now - then) > price
 
 
-def _examine(judge: Judge, driver: Driver, before: Floats) -> Verdict:
+def _examine(judge: Judge, driver: Driver) -> Verdict:
     """Judge the iterate; if it passes, also merge the clusters that it cannot tell apart."""
     graph, y = judge.problem.graph, driver.state.y
     x, fused = driver.method.candidate()
@@ -110,7 +112,7 @@ def _examine(judge: Judge, driver: Driver, before: Floats) -> Verdict:
         verdict = Verdict(snap(graph, x, fused), math.nan, None, shortfall)
     if verdict.shortfall > 1:
         return verdict
-    merged = snap(graph, x, fused | indistinct(graph, x, before))
+    merged = snap(graph, x, fused | indistinct(graph, x, driver.method.earlier))
     if verdict.gap is None:
         return replace(verdict, x=merged)
     trial = judge.by_gap(merged, y)

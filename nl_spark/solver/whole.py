@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.coarsening import Contraction, contract
 from nl_spark.errors import InputError, few
 from nl_spark.losses.base import NodeError, Rows
 from nl_spark.network import Graph
@@ -18,7 +19,7 @@ from nl_spark.solver.clusters import clusters_of, first_members
 from nl_spark.solver.plan import Plan, Summary
 from nl_spark.solver.problem import Landscape, Problem, State
 from nl_spark.solver.strategy import minimise
-from nl_spark.vectors import medians, packed, ratio
+from nl_spark.vectors import medians, packed, ratio, sums
 
 
 class Solver:
@@ -35,17 +36,31 @@ class Solver:
     @cached_property
     def full(self) -> "Fitter":
         with naming_nodes(self.block):
-            return Fitter(self.plan, self.graph, rows_of(self.block))
+            return Fitter(self.plan, self.graph, rows_of(self.block), self._layout)
 
     @cached_property
     def _training(self) -> "Fitter":
         with naming_nodes(self.block):
-            return Fitter(self.plan, self.graph, rows_of(self.block, ~self.block.held_out))
+            return Fitter(
+                self.plan, self.graph, rows_of(self.block, ~self.block.held_out), self._layout
+            )
+
+    @cached_property
+    def _layout(self) -> Contraction | None:
+        """Renumber the nodes if neighbours lie further apart in memory than the cache is long."""
+        graph = self.graph
+        sample = slice(None, None, graph.m // 1000 + 1)
+        spread = np.abs(graph.src[sample].astype(np.int64) - graph.dst[sample]).sum() / 1000
+        if not self.plan.loss.additive or spread * self.block.features.shape[1] < 20_000:
+            return None
+        return contract(graph, graph.breadth_first(), graph.n)
 
     def first_lambda(self) -> float:
         """Return a lambda at which a typical node barely feels its neighbours."""
         with naming_nodes(self.block):
-            return first_lambda(self.full.land.force, self.graph.around(self.graph.weight))
+            return first_lambda(
+                self.full.land.force, self.full.graph.around(self.full.graph.weight)
+            )
 
     def solve(self, lam: float, tol: float) -> Summary:
         """Fit all rows."""
@@ -65,8 +80,11 @@ class Solver:
 class Fitter:
     """The costs of some rows on a graph, and the state that their last solve left."""
 
-    def __init__(self, plan: Plan, graph: Graph, rows: Rows) -> None:
-        self.plan, self.graph, self.rows = plan, graph, rows
+    def __init__(self, plan: Plan, graph: Graph, rows: Rows, layout: Contraction | None) -> None:
+        self.plan, self.given, self.layout = plan, graph, layout
+        if layout is not None:
+            graph, rows = layout.coarse, rows.merged(layout.group, graph.n)
+        self.graph, self.rows = graph, rows
         self.costs = plan.loss.bind(rows)
         self.land = Landscape(self.costs, graph, rows.count)
         self.state = State(self.land.alone.copy(), np.zeros((graph.m, self.costs.p)))
@@ -76,12 +94,19 @@ class Fitter:
         state = self.state
         if x.shape != state.x.shape:
             raise InputError(f"the warm start has x of shape {x.shape}, not {state.x.shape}")
+        if self.layout is not None:
+            x = sums(x, self.layout.group, len(x))
         np.copyto(state.x, x, where=np.isfinite(x))
         if duals.shape == state.y.shape:
-            state.y[:] = duals
+            state.y[:] = duals if self.layout is None else self.layout.restrict(duals)
 
     def duals(self) -> Floats:
-        return self.state.y.copy()
+        """Return the duals of the edges as they were given."""
+        if self.layout is None:
+            return self.state.y.copy()
+        duals = np.zeros_like(self.state.y)
+        self.layout.share_out(self.state.y, duals)
+        return duals
 
     def solve(self, lam: float, tol: float) -> tuple[Summary, Floats, Ints]:
         """Return the summary, x, and cluster numbers in the order of their first members."""
@@ -96,7 +121,9 @@ class Fitter:
         x = outcome.x
         undetermined = (problem.by_component(self.rows.count) == 0)[land.component]
         x[undetermined] = np.nan
-        cluster, clusters = clusters_of(self.graph, x, lam)
+        if self.layout is not None:
+            x = x.take(self.layout.group, axis=0)
+        cluster, clusters = clusters_of(self.given, x, lam)
         summary = Summary(
             lam=float(lam),
             objective=outcome.objective,

@@ -125,9 +125,10 @@ class Mended:
         inside = group < k
         state.x[inside] = self.state.x[group[inside]]
         merged = contract(graph, group, k + 1)
-        y = merged.restrict(state.y)
-        y[merged.coarse.dst < k] = self.state.y
-        merged.share_out(y, state.y)
+        change, inner = -merged.restrict(state.y), merged.coarse.dst < k
+        change[inner] += self.state.y
+        change[~inner] = 0
+        merged.share_out(change, state.y)
 
 
 def mend(
@@ -190,5 +191,5 @@ def _solve(
         # A small piece of a block cannot reroute what it cannot absorb, so do that for it here.
         inflow = graph.inflow(state.y) + anchored.inflow(outcome.x)
         state.y = (admissible_duals(problem, state.y, inflow) or (state.y,))[0]
-    in_order.share_out(state.y, y)
+    in_order.share_out(state.y - in_order.restrict(y), y)
     return outcome, costs.memory
