@@ -63,15 +63,19 @@ class Kinks(Smooth):
         return self.slope, self.stiffness
 
     def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        return blur_surplus(self.weight, dots(at, at), level * length)
+        return _surplus(self.weight, dots(at, at), level, length)
 
     def advance(self, step: Floats) -> None:
         _advance(width(step.shape[1]), self.weight, self.duals, self.slope, self.stiffness, step)
 
 
-def blur_surplus(weight: Floats | float, square: Floats, blur: Floats | float) -> float:
-    """Return the sum of weight · (√(square + blur²) − √square), without cancellation."""
-    return float((weight * blur**2 / (np.sqrt(square + blur**2) + np.sqrt(square))).sum())
+@kernel
+def _surplus(weight: Floats, square: Floats, level: float, length: Floats) -> float:
+    added = 0.0
+    for e in range(len(square)):
+        blur = (level * length[e]) ** 2
+        added += weight[e] * blur / (np.sqrt(square[e] + blur) + np.sqrt(square[e]))
+    return added
 
 
 @kernel

@@ -21,15 +21,25 @@ from nl_spark.jit import FAST_MATH, inline
 
 
 class _Row(types.Type):
+    """Vectors of 8, 4, 2 and 1 numbers. Other lengths would stall a load that follows a store."""
+
     def __init__(self, size: int) -> None:
-        self.size = size
+        lengths = [8] * (size // 8) + [length for length in (4, 2, 1) if size & length]
+        self.parts = [ir.VectorType(ir.DoubleType(), length) for length in lengths]
+        self.struct = ir.LiteralStructType(self.parts)
         super().__init__(f"row{size}")
+
+    def split(self, builder: Any, row: Any) -> list[Any]:
+        return [builder.extract_value(row, place) for place in range(len(self.parts))]
+
+    def join(self, builder: Any, parts: list[Any]) -> Any:
+        return cgutils.make_anonymous_struct(builder, parts, self.struct)
 
 
 @register_model(_Row)
 class _RowModel(models.PrimitiveModel):
     def __init__(self, manager: Any, row: _Row) -> None:
-        super().__init__(manager, row, ir.VectorType(ir.DoubleType(), row.size))
+        super().__init__(manager, row, row.struct)
 
 
 @inline
@@ -41,35 +51,48 @@ def _chunk_type(width: Any) -> Any:
     return _Row(len(width)) if len(width) > 1 else types.float64
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _addresses(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
     kinds, size = signature.args, len(signature.args[3])
     if (kinds[0].ndim, kinds[0].layout, kinds[0].dtype) != (2, "C", types.float64):
         raise TypeError(f"rows cannot be read from {kinds[0]}")
     array = context.make_array(kinds[0])(context, builder, arguments[0])
     i, k = (context.cast(builder, arguments[a], kinds[a], types.intp) for a in (1, 2))
     columns = i.type(size) if size else builder.extract_value(array.shape, 1)
-    first = builder.gep(array.data, [builder.add(builder.mul(i, columns), k)], inbounds=True)
-    return builder.bitcast(first, context.get_value_type(_chunk_type(kinds[3])).as_pointer())
+    address = builder.gep(array.data, [builder.add(builder.mul(i, columns), k)], inbounds=True)
+    if size <= 1:
+        return [address]
+    addresses = []
+    for part in _Row(size).parts:
+        addresses.append(builder.bitcast(address, part.as_pointer()))
+        address = builder.gep(address, [i.type(part.count)], inbounds=True)
+    return addresses
 
 
 @intrinsic
 def load(_: Any, array: Any, i: Any, k: Any, width: Any) -> Any:
     """Return chunk k of row i."""
+    chunk = _chunk_type(width)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=8)
+        addresses = _addresses(context, builder, signature, arguments)
+        parts = [builder.load(address, align=8) for address in addresses]
+        return chunk.join(builder, parts) if isinstance(chunk, _Row) else parts[0]
 
-    return _chunk_type(width)(array, i, k, width), emit
+    return chunk(array, i, k, width), emit
 
 
 @intrinsic
-def store(_: Any, array: Any, i: Any, k: Any, width: Any, chunk: Any) -> Any:
+def store(_: Any, array: Any, i: Any, k: Any, width: Any, value: Any) -> Any:
     """Overwrite chunk k of row i."""
+    chunk = _chunk_type(width)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[4], _address(context, builder, signature, arguments), align=8)
+        parts = chunk.split(builder, arguments[4]) if isinstance(chunk, _Row) else arguments[4:]
+        addresses = _addresses(context, builder, signature, arguments)
+        for part, address in zip(parts, addresses, strict=True):
+            builder.store(part, address, align=8)
 
-    return types.void(array, i, k, width, _chunk_type(width)), emit
+    return types.void(array, i, k, width, chunk), emit
 
 
 @inline
@@ -85,13 +108,15 @@ def total(_: Any, chunk: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         if not isinstance(chunk, _Row):
             return arguments[0]
-        double = ir.DoubleType()
-        reduce = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(double, [double, arguments[0].type]),
-            f"llvm.vector.reduce.fadd.v{chunk.size}f64",
-        )
-        return builder.call(reduce, [double(0), arguments[0]], fastmath=FAST_MATH)
+        so_far = ir.DoubleType()(0)
+        for part in chunk.split(builder, arguments[0]):
+            reduce = cgutils.get_or_insert_function(
+                builder.module,
+                ir.FunctionType(so_far.type, [so_far.type, part.type]),
+                f"llvm.vector.reduce.fadd.v{part.type.count}f64",
+            )
+            so_far = builder.call(reduce, [so_far, part], fastmath=FAST_MATH)
+        return so_far
 
     return types.float64(chunk), emit
 
@@ -104,21 +129,26 @@ def _define(operation: Any, instruction: str) -> None:
         row = a if isinstance(a, _Row) else b
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            vector = context.get_value_type(row)
-            zeros = ir.VectorType(ir.IntType(32), row.size)(None)
-
-            def spread(value: Any) -> Any:
-                one = builder.insert_element(vector(None), value, ir.IntType(32)(0))
-                return builder.shuffle_vector(one, one, zeros)
-
-            operands = [value if value.type == vector else spread(value) for value in arguments]
-            return getattr(builder, instruction)(*operands, flags=FAST_MATH)
+            left, right = (
+                row.split(builder, value)
+                if value.type == row.struct
+                else [_spread(builder, value, part) for part in row.parts]
+                for value in arguments
+            )
+            act = getattr(builder, instruction)
+            parts = [act(*pair, flags=FAST_MATH) for pair in zip(left, right, strict=True)]
+            return row.join(builder, parts)
 
         return row(*(kind if kind == row else types.float64 for kind in (a, b))), emit
 
     @overload(operation)
     def choose(a, b):  # type: ignore[no-untyped-def]  # Numba compares it with the lambda
         return (lambda a, b: apply(a, b)) if isinstance(a, _Row) or isinstance(b, _Row) else None
+
+
+def _spread(builder: Any, number: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
 
 
 _define(operator.add, "fadd")

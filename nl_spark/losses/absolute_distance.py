@@ -6,8 +6,8 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
-from nl_spark.kinks import Kinks, Smooth, blur_surplus
-from nl_spark.losses.base import Costs, Loss, Rows, admit_to_box
+from nl_spark.kinks import Kinks, Smooth
+from nl_spark.losses.base import ALL, Costs, Loss, Rows, admit_to_box
 from nl_spark.vectors import sums
 
 
@@ -36,8 +36,8 @@ class _Costs(Costs):
     def value(self, x: Floats) -> Floats:
         return self.rows.total(np.abs(x[self.rows.node] - self.knots).sum(axis=1))
 
-    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
-        _prox(self.rows.start, self.knots, v, rho, out)
+    def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
+        _prox(self.rows.start[nodes.start :], self.knots, v, rho, out)
 
     def minimiser(self) -> Floats:
         start, seen = self.rows.start, self.rows.count > 0
@@ -53,6 +53,9 @@ class _Costs(Costs):
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         offset = x[self.rows.node] - self.knots
         return self.rows.total((np.abs(offset) - self._split(s) * offset).sum(axis=1))
+
+    def merged(self, group: Ints, k: int) -> Costs:
+        return _Costs(self.rows.merged(group, k))
 
     def smooth(self, x: Floats, s: Floats) -> Smooth:
         return _Smooth(self, Kinks(np.ones(self.knots.size), self._split(s).reshape(-1, 1)))
@@ -71,17 +74,20 @@ class _Smooth(Smooth):
 
     def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
         node, n, p = self.costs.rows.node, self.costs.n, self.costs.p
-        offset = (at[node] - self.costs.knots).reshape(-1, 1)
-        slope, stiffness = self.kinks.expand(offset, level, np.repeat(length[node], p))
+        slope, stiffness = self.kinks.expand(*self._terms(at, level, length))
         diagonal = sums(stiffness.reshape(-1, p), node, n)
         return sums(slope.reshape(-1, p), node, n), diagonal[:, None] * np.eye(p)
 
     def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        node = self.costs.rows.node
-        return blur_surplus(1.0, (at[node] - self.costs.knots) ** 2, level * length[node, None])
+        return self.kinks.surplus(*self._terms(at, level, length))
 
     def advance(self, step: Floats) -> None:
         self.kinks.advance(step[self.costs.rows.node].reshape(-1, 1))
+
+    def _terms(self, at: Floats, level: float, length: Floats) -> tuple[Floats, float, Floats]:
+        node = self.costs.rows.node
+        offset = (at[node] - self.costs.knots).reshape(-1, 1)
+        return offset, level, np.repeat(length[node], self.costs.p)
 
 
 @kernel

@@ -14,6 +14,8 @@ from nl_spark.errors import InputError
 from nl_spark.kinks import Smooth
 from nl_spark.vectors import norms, ratio, sorting, sums, totals
 
+ALL = slice(0, None)
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -85,6 +87,8 @@ class Costs(ABC):
     p: int
     #: Whether `admissible` and `fenchel` exist, and with them a duality gap. f_i must then be >= 0.
     has_conjugate = False
+    #: Whether threads may run `prox` on different nodes at once.
+    compiled = True
     #: None or one number a row that speed up later calls. Updated in place; may be restored.
     memory: Floats = np.empty(0)
 
@@ -93,8 +97,11 @@ class Costs(ABC):
         """Return f_i(x_i), shape (n,), for x of shape (n, p)."""
 
     @abstractmethod
-    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
-        """Write argmin_x f_i(x) + (rho_i / 2) ‖x − v_i‖² to `out`; every rho_i is positive."""
+    def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
+        """Write argmin_x f_i(x) + (rho_i / 2) ‖x − v_i‖² to `out`; every rho_i is positive.
+
+        The arrays hold only the given `nodes`. That is all of them unless the costs are `compiled`.
+        """
 
     @abstractmethod
     def minimiser(self) -> Floats:
@@ -114,6 +121,10 @@ class Costs(ABC):
         The slopes s are admissible, as zero always is. No term is negative.
         """
         raise NotImplementedError
+
+    def merged(self, group: Ints, k: int) -> "Costs | None":
+        """Return the sum of the costs in each of k groups, up to constants, if it can be formed."""
+        return None
 
     def smooth(self, x: Floats, s: Floats) -> Smooth | None:
         """Return the costs as Newton's method sees them, if it can, starting at x with slopes s."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints
 from nl_spark.errors import InputError
-from nl_spark.losses.base import Costs, Loss, NodeError, Rows
+from nl_spark.losses.base import ALL, Costs, Loss, NodeError, Rows
 
 # ADMM cannot be more accurate than its steps, and Clarabel's defaults leave x loose by 1e-4.
 _ACCURATE = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
@@ -69,6 +69,8 @@ class _Program:
 
 
 class _Costs(Costs):
+    compiled = False
+
     def __init__(self, loss: Cvxpy, rows: Rows) -> None:
         try:
             import cvxpy  # noqa: F401
@@ -91,7 +93,7 @@ class _Costs(Costs):
         step = np.nan_to_num(x - self.point)
         return self.cost + (self.slope * step).sum(axis=1)
 
-    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
+    def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
         out[:], self.rho = v, rho.copy()
         for i in self.seen:
             out[i] = self._solve(i, v[i], rho[i])

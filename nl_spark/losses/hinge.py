@@ -7,7 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats
 from nl_spark.jit import inline, kernel
-from nl_spark.kinks import Kinks, blur_surplus
+from nl_spark.kinks import Kinks
 from nl_spark.losses.base import Costs, Rows
 from nl_spark.losses.margin import MarginCosts, MarginLoss, ascend
 
@@ -43,10 +43,12 @@ class _Costs(MarginCosts):
         return self.row_loss(margin) - pull * (1 - margin)
 
     def row_expansion(self, margin: Floats, level: float) -> tuple[Floats, Floats]:
-        # max(0, r) is r / 2 + |r| / 2.
-        kinks = Kinks(np.full(len(margin), 0.5), self.pull[:, None] - 0.5)
-        slope, stiffness = kinks.expand(1 - margin[:, None], level, np.ones(len(margin)))
+        slope, stiffness = self._kinks().expand(1 - margin[:, None], level, np.ones(len(margin)))
         return slope.ravel() + 0.5, stiffness.ravel()
 
     def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        return blur_surplus(0.5, (1 - self.margins(at)) ** 2, level)
+        return self._kinks().surplus(1 - self.margins(at)[:, None], level, np.ones(len(self.pull)))
+
+    def _kinks(self) -> Kinks:
+        """max(0, r) is r / 2 + |r| / 2."""
+        return Kinks(np.full(len(self.pull), 0.5), self.pull[:, None] - 0.5)

@@ -9,6 +9,7 @@ from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.kinks import Smooth
 from nl_spark.losses.base import (
+    ALL,
     Costs,
     Loss,
     Rows,
@@ -53,7 +54,7 @@ class _Costs(Costs, Smooth):
     def __init__(self, rows: Rows, ridge: float) -> None:
         assert rows.labels is not None
         self.n, self.p = rows.n, rows.features.shape[1] + 1
-        self.rows, self.has_ridge, self.ridge = rows, ridge > 0, ridge * rows.copies
+        self.rows, self.unit_ridge, self.ridge = rows, ridge, ridge * rows.copies
         mean = means(np.column_stack([rows.features, rows.labels]), rows.node, self.n, rows.weight)
         self.u, self.mean_label = np.column_stack([mean[:, :-1], np.ones(self.n)]), mean[:, -1]
         self.mean_label = np.ascontiguousarray(self.mean_label)
@@ -71,14 +72,14 @@ class _Costs(Costs, Smooth):
     def value(self, x: Floats) -> Floats:
         return self._quadratic(self._mean_error(x), x[:, :-1] - self.best) + self.least
 
-    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
-        nodes = (self.rows.mass, self.u, self.mean_label, self.best, self.ridge)
-        axes = (self.first_axis, self.axes, self.energy)
-        _prox(width(self.p), *nodes, *axes, v, rho, np.empty(self.p), out)
+    def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
+        own = (a[nodes] for a in (self.rows.mass, self.u, self.mean_label, self.best, self.ridge))
+        axes = (self.first_axis[nodes.start :], self.axes, self.energy)
+        _prox(width(self.p), *own, *axes, v, rho, np.empty(self.p), out)  # type: ignore[call-arg]
 
     def minimiser(self) -> Floats:
         x = np.column_stack([self.best, self.mean_label - dots(self.best, self.u[:, :-1])])
-        if not self.has_ridge:  # slide along the solutions to the one of least norm
+        if not self.unit_ridge:  # slide along the solutions to the one of least norm
             free = self._across(self.u[:, :-1])
             slide = x[:, -1] / (1 + dots(free, free))
             x[:, :-1] += free * slide[:, None]
@@ -86,7 +87,7 @@ class _Costs(Costs, Smooth):
         return x
 
     def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
-        if self.has_ridge:
+        if self.unit_ridge:
             return admit_to_observed(s, self.rows, cell, k)
         # Only the Hessian's range is admissible. A step common to a cell restores the cell's sum.
         kept = self._hessian_times(self._step_for(s))
@@ -99,6 +100,9 @@ class _Costs(Costs, Smooth):
         mean_error, slopes = self._where_slope_is(s)
         slopes = x[:, :-1] - self.best - slopes
         return self._quadratic(self._mean_error(x) - mean_error, slopes)
+
+    def merged(self, group: Ints, k: int) -> Costs:
+        return _Costs(self.rows.merged(group, k), self.unit_ridge)
 
     def smooth(self, x: Floats, s: Floats) -> Smooth:
         return self

@@ -14,7 +14,15 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import inline, kernel
 from nl_spark.kinks import RESERVE, Smooth
-from nl_spark.losses.base import Costs, Loss, Rows, admit_to_box, require_non_negative, rounding
+from nl_spark.losses.base import (
+    ALL,
+    Costs,
+    Loss,
+    Rows,
+    admit_to_box,
+    require_non_negative,
+    rounding,
+)
 from nl_spark.vectors import dots, norms, ratio, sums
 
 PASSES = 20
@@ -41,7 +49,7 @@ class MarginCosts(Costs, Smooth):
     def __init__(self, rows: Rows, ridge: float) -> None:
         assert rows.labels is not None
         self.n, self.p = rows.n, rows.features.shape[1] + 1
-        self.rows, self.has_ridge, self.ridge = rows, ridge > 0, ridge * rows.copies
+        self.rows, self.unit_ridge, self.ridge = rows, ridge, ridge * rows.copies
         self.sign = np.where(rows.labels > 0, 1.0, -1.0)
         self.signed = np.column_stack([rows.features * self.sign[:, None], self.sign])
         self.square = dots(rows.features, rows.features)
@@ -65,8 +73,9 @@ class MarginCosts(Costs, Smooth):
         ridge = self.ridge * dots(x[:, :-1], x[:, :-1])
         return self.rows.total(self.row_loss(self.margins(x))) + ridge
 
-    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
-        self.ascend(self.rows.start, self.signed, self.square, self.ridge, self.pull, v, rho, out)
+    def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
+        start = self.rows.start[nodes.start :]
+        self.ascend(start, self.signed, self.square, self.ridge[nodes], self.pull, v, rho, out)
 
     def minimiser(self) -> Floats:
         x, last = np.zeros((self.n, self.p)), np.zeros((self.n, self.p))
@@ -80,7 +89,7 @@ class MarginCosts(Costs, Smooth):
         return x
 
     def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
-        if not self.has_ridge:
+        if not self.unit_ridge:
             pull, kept = self._pulls_matching(s, cell, k)
             return -self.pulled(pull), kept
         high = np.repeat(np.where(self.rows.count > 0, np.inf, 0.0)[:, None], self.p, axis=1)
@@ -89,7 +98,7 @@ class MarginCosts(Costs, Smooth):
         return admit_to_box(s, low, high, cell, k)
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
-        if not self.has_ridge:
+        if not self.unit_ridge:
             pull, found = self._pulls_matching(s, np.arange(self.n), self.n)
             gaps = self.rows.total(self.row_gap(self.margins(x), pull))
             return np.where(found, gaps, np.where(s.any(axis=1), np.inf, self.value(x)))
@@ -97,6 +106,9 @@ class MarginCosts(Costs, Smooth):
         misfit = 2 * self.ridge[:, None] * x[:, :-1] - (s + self.pulled(pull))[:, :-1]
         rows = self.rows.total(self.row_gap(self.margins(x), pull))
         return rows + ratio(dots(misfit, misfit), 4 * self.ridge)
+
+    def merged(self, group: Ints, k: int) -> Costs:
+        return type(self)(self.rows.merged(group, k), self.unit_ridge)
 
     def smooth(self, x: Floats, s: Floats) -> Smooth:
         return self

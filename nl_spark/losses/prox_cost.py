@@ -7,7 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats
 from nl_spark.errors import InputError
-from nl_spark.losses.base import Costs, Loss, NodeError, Rows
+from nl_spark.losses.base import ALL, Costs, Loss, NodeError, Rows
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Prox(Loss):
 
 
 class _Costs(Costs):
+    compiled = False
+
     def __init__(self, loss: Prox, rows: Rows) -> None:
         self.n, self.p = rows.n, loss.size or rows.features.shape[1]
         self.loss = loss
@@ -44,7 +46,7 @@ class _Costs(Costs):
         value[self.seen] = self._checked("value", found, (self.rows.n,))
         return value
 
-    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
+    def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
         out[:] = v
         found = self.loss.prox(v[self.seen], rho[self.seen, None], self.rows)
         out[self.seen] = self._checked("prox", found, (self.rows.n, self.p))

@@ -7,9 +7,9 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
 from nl_spark.kinks import Kinks, Smooth, near
-from nl_spark.losses.base import Costs, Loss, Rows, require_non_negative
+from nl_spark.losses.base import ALL, Costs, Loss, Rows, require_non_negative
 from nl_spark.losses.squared_distance import Bowls, merge_to_means
-from nl_spark.vectors import dots, norms, ratio
+from nl_spark.vectors import dots, norms, ratio, totals
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class _Costs(Costs):
     def value(self, x: Floats) -> Floats:
         return self.bowls.value(x) + self.mu * norms(x)
 
-    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
-        self.bowls.prox(v, rho, out)
-        _shrink(out, self.mu / (self.bowls.mass + rho))
+    def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
+        self.bowls.prox(v, rho, out, nodes)
+        _shrink(out, self.mu[nodes] / (self.bowls.mass[nodes] + rho))
 
     def minimiser(self) -> Floats:
         return self._where_slope_is(np.zeros((1, 1)))
@@ -52,6 +52,9 @@ class _Costs(Costs):
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         share = self._norms_share(s)
         return self.bowls.fenchel(x, s - share) + np.maximum(self.mu * norms(x) - dots(share, x), 0)
+
+    def merged(self, group: Ints, k: int) -> Costs:
+        return _Costs(self.bowls.merged(group, k), totals(self.mu, group, k))
 
     def smooth(self, x: Floats, s: Floats) -> Smooth:
         return _Smooth(self.bowls, Kinks(self.mu, self._norms_share(s)))

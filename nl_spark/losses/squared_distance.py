@@ -8,7 +8,7 @@ from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.kinks import Smooth
 from nl_spark.lanes import chunks, load, store, total
-from nl_spark.losses.base import Costs, Loss, Rows, admit_to_observed
+from nl_spark.losses.base import ALL, Costs, Loss, Rows, admit_to_observed
 from nl_spark.vectors import means, ratio
 
 
@@ -41,7 +41,7 @@ class Bowls(Costs, Smooth):
 
     def __init__(self, rows: Rows, curvature: float) -> None:
         self.n, self.p = rows.n, rows.features.shape[1]
-        self.rows = rows
+        self.rows, self.curvature = rows, curvature
         self.mass = curvature * rows.mass
         if (rows.count == 1).all():
             self.centre, self.least = rows.features, np.zeros(self.n)
@@ -53,8 +53,8 @@ class Bowls(Costs, Smooth):
     def value(self, x: Floats) -> Floats:
         return self.mass / 2 * self._squared_distance(x, x, np.zeros(self.n)) + self.least
 
-    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
-        _prox(width(self.p), self.centre, self.mass, v, rho, out)
+    def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
+        _prox(width(self.p), self.centre[nodes], self.mass[nodes], v, rho, out)
 
     def minimiser(self) -> Floats:
         return self.centre.copy()
@@ -64,6 +64,9 @@ class Bowls(Costs, Smooth):
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         return self.mass / 2 * self._squared_distance(x, s, ratio(np.ones(1), self.mass))
+
+    def merged(self, group: Ints, k: int) -> "Bowls":
+        return Bowls(merge_to_means(self.rows, group, k), self.curvature)
 
     def smooth(self, x: Floats, s: Floats) -> Smooth:
         return self

@@ -3,11 +3,15 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import numpy as np
+
 from nl_spark._typing import Floats, Mask
 from nl_spark.jit import inline
 from nl_spark.kinks import Smooth
 from nl_spark.lanes import add, chunks, load, store, total
 from nl_spark.network import Graph
+
+BATCH = 512  # numbers
 
 
 class Penalty(ABC):
@@ -48,17 +52,30 @@ def radial_update(kept_share: Any, setting: float, arrays: Any) -> None:
     gradients g gain the extrapolated dual, and y takes `relax` times its step.
     """
     width, src, dst, weight, rho, relax, x, y, g, fused = arrays
-    for e in range(len(src)):
-        i, j, half = src[e], dst[e], rho[e] / 2
-        square = 0.0
-        for k in range(chunks(width, x.shape[1])):
-            z = load(y, e, k, width) + half * (load(x, i, k, width) - load(x, j, k, width))
-            square += total(z * z)
-        share = kept_share(square, weight[e], rho[e], setting)
-        for k in range(chunks(width, x.shape[1])):
-            old = load(y, e, k, width)
-            step = share * (old + half * (load(x, i, k, width) - load(x, j, k, width))) - old
-            store(y, e, k, width, old + relax * step)
-            add(g, i, k, width, old + 2.0 * step)
-            add(g, j, k, width, -1.0 * (old + 2.0 * step))
-        fused[e] = share == 1
+    p = len(width) or x.shape[1]
+    size = max(BATCH // p, 1)
+    z, share = np.empty((size, p)), np.empty(size)
+    # Three short loops over a batch, so that the roots and divisions of many edges run together.
+    for first in range(0, len(src), size):
+        count = min(size, len(src) - first)
+        for b in range(count):
+            e, square = np.uint64(first + b), 0.0
+            for k in range(chunks(width, p)):
+                d = load(x, src[e], k, width) - load(x, dst[e], k, width)
+                moved = load(y, e, k, width) + rho[e] / 2 * d
+                store(z, b, k, width, moved)
+                square += total(moved * moved)
+            share[b] = square
+        for b in range(count):
+            e = np.uint64(first + b)
+            share[b] = kept_share(share[b], weight[e], rho[e], setting)
+            fused[e] = share[b] == 1
+        for b in range(count):
+            e = np.uint64(first + b)
+            i, j, kept = src[e], dst[e], share[b]
+            for k in range(chunks(width, p)):
+                old = load(y, e, k, width)
+                step = kept * load(z, b, k, width) - old
+                store(y, e, k, width, old + relax * step)
+                add(g, i, k, width, old + 2.0 * step)
+                add(g, j, k, width, -1.0 * (old + 2.0 * step))

@@ -1,16 +1,35 @@
 """The paper's ADMM in compact form: one pass over the edges, then one prox for every node."""
 
-import math
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.lanes import chunks, load, store, total
+from nl_spark.network import Graph
 from nl_spark.solver.problem import Problem, State
+from nl_spark.threads import available, for_each
 from nl_spark.vectors import ratio
 
 RELAX = 1.8
+#: Oscillating iterates travel equally far in x and y whatever rho is, so rho aims a little lower.
+DAMPING = 0.6
+#: The numbers that a thread must have to work on, in order to earn its two waits a sweep.
+THREAD_WORK = 200_000
+
+
+@dataclass(frozen=True)
+class _Strip:
+    """One thread's nodes, and the edges that start at them."""
+
+    nodes: slice
+    edges: slice
+    graph: Graph
+    g: Floats  # (n, p) what those edges add to the gradient
+    reach: int  # they touch no node from here on
 
 
 class Sweeps:
@@ -20,13 +39,13 @@ class Sweeps:
         self.problem, self.state, self.done = problem, state, 0
         graph, land = problem.graph, problem.land
         self.fused = np.zeros(graph.m, bool)
+        self._mark = State(state.x.copy(), state.y.copy())
         #: x before the last stretch of sweeps.
         self.earlier = state.x.copy()
-        self._mark = State(state.x.copy(), state.y.copy())
-        self._aim, self._next = np.zeros_like(state.x), np.empty_like(state.x)
+        self._next, self._strips = np.empty_like(state.x), _strips(problem)
         self._edge_component = land.component.take(graph.src)
-        self._motion = math.inf
-        self.set_rho(land.rho(graph.weight, graph.src) if rho is None else rho)
+        boost = np.broadcast_to(state.boost, land.k).take(self._edge_component)
+        self.set_rho(boost * land.rho(graph.weight, graph.src) if rho is None else rho)
 
     def set_rho(self, rho: Floats) -> None:
         """Change rho. The duals are unscaled, so they stay as they are."""
@@ -39,23 +58,30 @@ class Sweeps:
         """Sweep `count` times. The last is not relaxed, so x is a prox and y is within reach."""
         for done in range(1, count + 1):
             relax = RELAX if done < count else 1.0
-            self._aim_and_prox(relax)
-            self._move(relax)
+            for_each(partial(self._update_edges, relax), self._strips)
+            for_each(partial(self._update_nodes, relax), self._strips)
 
-    def advance(self, most: int, shortfall: float) -> int:
-        """Sweep until the answer is worth another look, given the last; return how often.
+    def advance(self, most: int) -> tuple[int, float]:
+        """Sweep for a stretch, and move each component's rho to where x and y travel equally far.
 
-        A look costs several sweeps. The gap falls with the iterates' motion, which is free.
+        Returns the number of sweeps, and the squared speed of the iterates in the norm of rho.
         """
-        start, before = self.done, self._motion
-        most = min(most, max(2 * start, 10))
-        while self.done - start < most:
-            count = min(max(10, min(self.done // 5, 100)), most - (self.done - start))
-            self._motion = self._adapt(count) / count**2
-            self.done += count
-            if not shortfall * self._motion > 1.5 * before:
-                break
-        return self.done - start
+        land = self.problem.land
+        count = min(max(10, min(self.done // 5, 50)), most)
+        self.earlier[:] = self.state.x
+        self.run(count)
+        self.done += count
+        travel = np.zeros((len(self._strips), 2, land.k))
+        for_each(lambda pair: self._measure(*pair), list(zip(self._strips, travel, strict=True)))
+        primal, dual = travel.sum(axis=0) * [[1], [2]]  # an edge has two ends
+        factor = (
+            np.where(primal * dual > 0, np.clip(DAMPING * ratio(dual, primal), 1e-2, 1e2), 1)
+            ** 0.25
+        )
+        self.state.boost = self.state.boost * factor
+        _scale(self.rho, factor, self._edge_component)
+        _scale(self.node_rho, factor, land.component)
+        return count, float(primal.sum() + dual.sum()) / count**2
 
     def candidate(self) -> tuple[Floats, Mask]:
         """Return x and the edges that seem fused."""
@@ -64,41 +90,56 @@ class Sweeps:
     def residuals(self) -> tuple[Floats, Floats, Floats]:
         """Sweep once; return the primal residuals (m, p), the dual ones and the slopes (n, p)."""
         graph, state = self.problem.graph, self.state
-        before = state.y.copy()
-        self._aim_and_prox(1.0)
-        slopes = self.node_rho[:, None] * (self._aim - self._next)
-        self._move(1.0)
-        return (state.y - before) / self.rho[:, None], slopes - graph.inflow(state.y), slopes
+        x, y = state.x.copy(), state.y.copy()
+        self.run(1)
+        moved = state.y - y
+        dual = self.node_rho[:, None] * (x - state.x) + graph.inflow(moved)
+        return moved / self.rho[:, None], dual, dual + graph.inflow(state.y)
 
-    def _adapt(self, count: int) -> float:
-        """Run, and move each component's rho towards where x and y travel equally far.
+    def _update_edges(self, relax: float, strip: _Strip) -> None:
+        state, own = self.state, strip.edges
+        rho, fused = self.rho[own], self.fused[own]
+        self.problem.penalty.update(strip.graph, rho, relax, state.x, state.y[own], strip.g, fused)
 
-        Returns the squared distance travelled, in the norm that rho sets.
-        """
-        land, state, mark, unrolled = (
-            self.problem.land,
-            self.state,
-            self._mark,
-            width(self.problem.costs.p),
+    def _update_nodes(self, relax: float, strip: _Strip) -> None:
+        own = strip.nodes
+        for other in self._strips:
+            if other.nodes.start < own.start < other.reach:
+                shared = slice(own.start, min(own.stop, other.reach))
+                strip.g[shared] += other.g[shared]
+                other.g[shared] = 0
+        x, aim, rho, new = self.state.x[own], strip.g[own], self.node_rho[own], self._next[own]
+        _descend(width(x.shape[1]), x, rho, aim)
+        self.problem.costs.prox(aim, rho, new, own)
+        _move(x.reshape(-1), new.reshape(-1), relax, aim.reshape(-1))
+
+    def _measure(self, strip: _Strip, out: Floats) -> None:
+        state, mark, nodes, edges = self.state, self._mark, strip.nodes, strip.edges
+        unrolled, component = width(state.x.shape[1]), self.problem.land.component[nodes]
+        rho, edge_component = self.rho[edges], self._edge_component[edges]
+        _travel(
+            unrolled, state.x[nodes], mark.x[nodes], self.node_rho[nodes], False, component, out[0]
         )
-        self.earlier[:] = state.x
-        self.run(count)
-        primal, dual = np.zeros(land.k), np.zeros(land.k)
-        _travel(unrolled, state.x, mark.x, self.node_rho, False, land.component, primal)
-        _travel(unrolled, state.y, mark.y, self.rho, True, self._edge_component, dual)
-        factor = np.where(primal * dual > 0, np.clip(ratio(2 * dual, primal), 1e-2, 1e2), 1) ** 0.25
-        _scale(self.rho, factor, self._edge_component)
-        _scale(self.node_rho, factor, land.component)
-        return float(primal.sum() + 2 * dual.sum())
+        _travel(unrolled, state.y[edges], mark.y[edges], rho, True, edge_component, out[1])
 
-    def _aim_and_prox(self, relax: float) -> None:
-        problem, x, y = self.problem, self.state.x, self.state.y
-        problem.penalty.update(problem.graph, self.rho, relax, x, y, self._aim, self.fused)
-        _descend(width(x.shape[1]), x, self.node_rho, self._aim)
-        problem.costs.prox(self._aim, self.node_rho, self._next)
 
-    def _move(self, relax: float) -> None:
-        _move(self.state.x.reshape(-1), self._next.reshape(-1), relax, self._aim.reshape(-1))
+def _strips(problem: Problem) -> list[_Strip]:
+    """Deal the graph to threads. The split is fixed, so results repeat to the last digit."""
+    graph, costs = problem.graph, problem.costs
+    count = min(available(), (graph.n + graph.m) * costs.p // THREAD_WORK) if costs.compiled else 1
+    edges, nodes = [0, graph.m], [0, graph.n]
+    if count > 1:
+        start = np.searchsorted(graph.src, np.arange(graph.n + 1, dtype=np.uint32))
+        work = start + np.arange(graph.n + 1)
+        nodes = np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1))).tolist()
+        edges = start[nodes].tolist()
+    strips = []
+    for first, last in pairwise(zip(nodes, edges, strict=True)):
+        own = slice(first[1], last[1])
+        part = Graph(graph.n, graph.src[own], graph.dst[own], graph.weight[own])
+        g, reach = np.zeros((graph.n, costs.p)), int(part.dst.max(initial=0)) + 1
+        strips.append(_Strip(slice(first[0], last[0]), own, part, g, reach))
+    return strips
 
 
 @kernel

@@ -14,7 +14,8 @@ from nl_spark._typing import Floats, Ints, Mask
 class Block:
     """A checked part of the graph, or all of it. Nodes are numbered by their place in `ids`.
 
-    Edges have positive weights, no loops and no repeats. A cut edge leads to another block; both
+    Edges have positive weights and no repeats, and are sorted by src, which is below dst.
+    A cut edge leads to another block; both
     blocks list it, sorted by (other block, smaller id, larger id), so they agree on the order.
     """
 

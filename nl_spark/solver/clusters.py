@@ -14,22 +14,22 @@ def snap(graph: Graph, x: Floats, joined: Mask) -> Floats:
 
 
 def indistinct(graph: Graph, x: Floats, earlier: Floats) -> Mask:
-    """Find the edges whose ends are closer than they moved of late.
+    """Find the edges whose difference is smaller than its recent change, or than rounding.
 
     A tie leaves a fused edge's dual on its ball's rim, so the duals alone miss such edges.
     """
-    blur = norms(x - earlier) + 1e-14 * norms(x)
-    return graph.lengths(x) <= blur.take(graph.src) + blur.take(graph.dst)
+    return graph.lengths(x) <= graph.lengths(x - earlier) + 1e-14 * norms(x).take(graph.src)
 
 
-def same_clusters(graph: Graph, a: Floats, b: Floats, slack: float) -> bool:
-    """Tell whether two snapped x have the same clusters, but for a share `slack` of the pairs."""
+def disagreement(graph: Graph, a: Floats, b: Floats) -> float:
+    """Compare the clusters of two snapped x: one minus their adjusted Rand index, or the share of
+    the nodes by which their number of clusters differs, if that is more."""
     joined = [graph.lengths(x) == 0 for x in (a, b)]
     sizes = [np.bincount(graph.pieces(j)[0]) * 1.0 for j in (*joined, joined[0] & joined[1])]
-    pairs = [size @ (size - 1) for size in sizes]
-    splits = 2 * len(sizes[2]) - len(sizes[0]) - len(sizes[1])
-    lost = pairs[0] + pairs[1] - 2 * pairs[2]
-    return bool(splits <= slack * graph.n / 2 and lost <= slack * (pairs[0] + pairs[1]))
+    pairs_a, pairs_b, shared = (size @ (size - 1) for size in sizes)
+    lost, splits = pairs_a + pairs_b - 2 * shared, 2 * len(sizes[2]) - len(sizes[0]) - len(sizes[1])
+    by_chance = lost and pairs_a + pairs_b - 2 * pairs_a * pairs_b / (graph.n * (graph.n - 1.0))
+    return float(max(lost and lost / by_chance, splits / graph.n))
 
 
 def first_members(cluster: Ints) -> Ints:

@@ -1,7 +1,7 @@
 """Newton's method on the problem with its kinks rounded off, less at every step.
 
 Sweeps spread news by one edge at a time and treat all directions of x alike. They stall on clusters
-of great diameter, on features in raw units and on piecewise linear costs. This takes about fifteen
+of great diameter, on features in raw units and on piecewise linear costs. This takes about twenty
 steps on any of those, each with one linear system.
 """
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Mask
 from nl_spark.kinks import Smooth, near
-from nl_spark.linear import Multigrid, System, conjugate_gradients, eliminate
+from nl_spark.linear import Multigrid, Pattern, System, conjugate_gradients, eliminate
 from nl_spark.solver.problem import Problem, State
 from nl_spark.vectors import norms
 
@@ -20,58 +20,55 @@ FIRST_LEVEL = 0.03
 class Newton:
     """Steps on a state in place. Kinks are blurred over the share `level` of a typical length."""
 
-    def __init__(self, problem: Problem, state: State, nodes: Smooth, edges: Smooth) -> None:
+    def __init__(
+        self, problem: Problem, state: State, nodes: Smooth, edges: Smooth, pattern: Pattern | None
+    ) -> None:
         self.problem, self.state, self.nodes, self.edges = problem, state, nodes, edges
-        graph, p = problem.graph, problem.costs.p
-        self.length = problem.land.length.take(graph.src)
-        self.level = self.next_level = FIRST_LEVEL
+        self.pattern = pattern
+        self.length = problem.land.length.take(problem.graph.src)
+        self.level = self._next_level = FIRST_LEVEL
         self.steps, self.earlier = 0, state.x
-        size = graph.n + graph.m
-        # Eliminate if that is no slower than multigrid would be, or takes no time either way.
-        most_work = max(300 * size / p, 1e8 / p**3)
-        self.pattern = eliminate(graph, most_work, max(4 * size, 1e7 / p**2))
+        self._patience = 3.0
+        self._objective = problem.objective(state.x)
+        self._differences = problem.graph.differences(state.x)
 
     @classmethod
-    def start(cls, problem: Problem, state: State) -> "Newton | None":
-        """Return the method, unless the costs lack derivatives or its blocks would not fit."""
+    def start(cls, problem: Problem, state: State, multigrid: bool) -> "Newton | None":
+        """Return the method, if the costs have derivatives and its linear systems are affordable."""
         graph, p = problem.graph, problem.costs.p
-        if p > 16 and (graph.n + graph.m) * p * p > 3e7:
+        size = graph.n + graph.m
+        if p > 16 and size * p * p > 3e7:
             return None
         nodes = problem.costs.smooth(state.x, graph.inflow(state.y))
-        edges = nodes and problem.penalty.smooth(graph, state.y)
-        return cls(problem, state, nodes, edges) if nodes and edges else None
-
-    @staticmethod
-    def price(problem: Problem) -> float:
-        """Estimate how many sweeps take as long as a whole solve by this method."""
-        tree_like = problem.graph.m <= 1.1 * problem.graph.n
-        return (150 if tree_like else 500) * problem.costs.p
+        if nodes is None:
+            return None
+        # Eliminate if that is about as quick as multigrid would be, or takes no time either way.
+        pattern = eliminate(graph, max(400 * size / p, 1e8 / p**2), max(4 * size, 1e7 / p**2))
+        edges = problem.penalty.smooth(graph, state.y) if pattern or multigrid else None
+        return edges and cls(problem, state, nodes, edges, pattern)
 
     @property
     def exhausted(self) -> bool:
-        return self.steps >= MOST_STEPS or not self.next_level > 1e-16
+        return self.steps >= MOST_STEPS or not self._next_level > 1e-16
 
-    def advance(self, most: int, shortfall: float) -> int:
-        """Take one step; return the number of linear iterations in it."""
+    def advance(self, most: int) -> tuple[int, float]:
+        """Take one step; return its linear iterations, and twice the decrease that it promised."""
         graph, land, x = self.problem.graph, self.problem.land, self.state.x
-        self.earlier = x.copy()
-        self.level, self.steps = self.next_level, self.steps + 1
+        self.level, self.steps, self.earlier = self._next_level, self.steps + 1, x
         gradient, hessian = self.nodes.expand(x, self.level, land.length)
-        slope, stiffness = self.edges.expand(graph.differences(x), self.level, self.length)
+        slope, stiffness = self.edges.expand(self._differences, self.level, self.length)
         # A trace of curvature keeps x in place along directions that nothing determines.
-        trace = 1e-9 * self.level * land.stiffness
-        system = System(graph, hessian + trace[:, None, None] * np.eye(x.shape[1]), stiffness)
+        trace = (1e-9 * self.level * land.stiffness)[:, None, None] * np.eye(x.shape[1])
         descent = graph.inflow(slope) - gradient
-        step, iterations = self._solve(system, descent, most)
-
+        step, iterations = self._solve(System(graph, hessian + trace, stiffness), descent, most)
         gain = float(np.vdot(descent, step))
         self._move(step, gain)
         self.nodes.advance(step)
         self.edges.advance(graph.differences(step))
         # Sharpen only as fast as the steps shrink: a sharp problem is hard to solve from afar.
-        remaining = 0.7 * gain / (norms(self.state.y) @ self.length + land.force @ land.length)
-        self.next_level = float(np.clip(remaining, self.level / 3, self.level / 1.1))
-        return iterations
+        remaining = 0.2 * gain / (norms(self.state.y) @ self.length + land.force @ land.length)
+        self._next_level = float(np.clip(remaining, self.level / 3, self.level / 1.2))
+        return iterations, gain
 
     def candidate(self) -> tuple[Floats, Mask]:
         """Return x and the edges that seem fused."""
@@ -86,15 +83,18 @@ class Newton:
         return conjugate_gradients(system, Multigrid(system), b, tol, min(most, 200))
 
     def _move(self, step: Floats, gain: float) -> None:
-        """Backtrack until the blurred objective falls."""
-        x, share = self.state.x, 1.0
-        before = self._blurred(x) * (1 + 1e-14)
-        while share > 1e-12 and not self._blurred(x + share * step) <= before - 0.01 * share * gain:
-            share /= 2
-        if share > 1e-12:
-            x += share * step
+        """Backtrack on the blurred objective, but forgive a few overshoots: the duals mend them."""
+        problem, state = self.problem, self.state
+        before = self._objective * (1 + 1e-14) + self._surplus(state.x, self._differences)
+        for share in 0.5 ** np.arange(40):
+            x = state.x + share * step
+            objective, differences = problem.objective(x), problem.graph.differences(x)
+            rise = objective + self._surplus(x, differences) - before
+            if rise <= (self._patience - 0.01) * share * gain:
+                state.x, self._objective, self._differences = x, objective, differences
+                self._patience *= 0.8 if rise > 0 else 1
+                return
 
-    def _blurred(self, x: Floats) -> float:
-        problem = self.problem
-        edges = self.edges.surplus(problem.graph.differences(x), self.level, self.length)
-        return problem.objective(x) + edges + self.nodes.surplus(x, self.level, problem.land.length)
+    def _surplus(self, x: Floats, differences: Floats) -> float:
+        on_nodes = self.nodes.surplus(x, self.level, self.problem.land.length)
+        return on_nodes + self.edges.surplus(differences, self.level, self.length)

@@ -19,6 +19,8 @@ class State:
 
     x: Floats
     y: Floats
+    #: The factor by which each component's rho has been found to exceed its first guess.
+    boost: Floats | float = 1.0
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Landscape:
     """What the costs and the graph tell before any lambda is chosen."""
 
     def __init__(self, costs: Costs, graph: Graph, observed: Floats) -> None:
-        self.costs, self.graph = costs, graph
+        self.costs, self.graph, self.observed = costs, graph, observed
         self.component, self.k = graph.components
         #: Each node's own best x; a node without rows starts from its component's mean.
         self.alone = costs.minimiser()
@@ -69,6 +71,14 @@ class Landscape:
     def stiffness(self) -> Floats:
         """For each node, a typical curvature of the costs in its component."""
         return self.force / self.length
+
+    def first_lambda(self, outside: Floats | float = 0.0) -> float:
+        """Return a twentieth of the lambda at which a typical node's edges match its cost's pull.
+
+        `outside` is the weight of each node's edges that are not in the graph.
+        """
+        matching = ratio(self.force, self.graph.around(self.graph.weight) + outside)
+        return float(medians(matching, np.zeros(self.graph.n, int), 1)[0] or 1.0) / 20
 
     def rho(self, weight: Floats, node: Ints) -> Floats:
         """Return a first rho for edges at these nodes: their pull over a typical length.

@@ -3,54 +3,48 @@
 import math
 from dataclasses import replace
 
-from nl_spark._typing import Floats
-from nl_spark.solver.admm import Sweeps
-from nl_spark.solver.clusters import indistinct, same_clusters, snap
+from nl_spark._typing import Floats, Mask
+from nl_spark.coarsening import contract
+from nl_spark.solver.clusters import disagreement, indistinct, snap
 from nl_spark.solver.judge import Judge, Verdict
-from nl_spark.solver.newton import Newton
 from nl_spark.solver.nonconvex import best_iterate
-from nl_spark.solver.problem import Outcome, Problem, State
+from nl_spark.solver.pace import Pace
+from nl_spark.solver.plan import SMALLEST_TOL
+from nl_spark.solver.problem import Landscape, Outcome, Problem, State
+from nl_spark.vectors import means, totals
 
 #: How many more looks a proven answer gets for its clusters to repeat.
 SETTLING = 8
 #: Within this many operations, a few milliseconds, a solve goes on to tell near-ties apart.
 FREE_WORK = 3e6
-DEBUG = int(__import__("os").environ.get("NLDEBUG", 0))
+#: Solving with each cluster as one node is cheap if at most this share of the nodes remains.
+FEW = 1 / 6
 
 
 def minimise(
     problem: Problem, state: State, tol: float, limit: int, scale: Floats | None = None
 ) -> Outcome:
-    """Solve from `state`, which is updated in place, in at most `limit` iterations.
+    """Solve from `state`, which is updated, in at most `limit` iterations.
 
     `scale` (n,), if given, is what the gap is measured against in place of the problem's own.
     """
     if not problem.penalty.convex:
         return best_iterate(problem, state, limit)
-    judge, driver = Judge(problem, tol, scale), Driver(problem, state)
+    judge = Judge(problem, tol, scale)
+    if state.y.any():  # a warm start's clusters mostly last, and can first be moved whole
+        _polish(judge, state, problem.graph.lengths(state.x) == 0, FEW, tol / 10, min(limit, 1000))
+    pace = Pace(problem, state)
     proven: Verdict | None = None
     verdict, settling = None, 0
-    while driver.iterations < limit and settling <= SETTLING:
-        driver.advance(limit - driver.iterations)
-        earlier, verdict = verdict, _examine(judge, driver)
-        if DEBUG:
-            print(
-                driver.iterations,
-                type(driver.method).__name__,
-                getattr(driver.method, "level", ""),
-                verdict.objective,
-                verdict.gap,
-                verdict.shortfall,
-            )
-        driver.note(verdict.shortfall)
+    while pace.iterations < limit and settling <= SETTLING:
+        pace.advance(limit)
+        earlier, verdict = verdict, _examine(judge, pace, settling)
         settling += proven is not None
         if verdict.shortfall <= 1:
             proven = verdict
-            if proven.gap and proven.shortfall > 1e-5 and driver.work < FREE_WORK:
+            if proven.gap and proven.shortfall > 1e-5 and pace.work < FREE_WORK:
                 settling = 0
-            elif SETTLING == 0 or (
-                earlier and same_clusters(problem.graph, earlier.x, proven.x, 5 * tol**0.5)
-            ):
+            elif earlier and disagreement(problem.graph, earlier.x, proven.x) <= 4 * tol**0.5:
                 break
     assert verdict is not None
     final = proven or verdict
@@ -58,62 +52,52 @@ def minimise(
         objective, status = final.objective, "optimal"
     else:
         objective, status = problem.objective(final.x), "residuals"
-    return Outcome(final.x, objective, final.gap, status if proven else "limit", driver.iterations)
+    return Outcome(final.x, objective, final.gap, status if proven else "limit", pace.iterations)
 
 
-class Driver:
-    """Sweeps for as long as they promise to finish sooner than Newton's method would."""
-
-    def __init__(self, problem: Problem, state: State) -> None:
-        self.problem, self.state = problem, state
-        self.method: Sweeps | Newton
-        self.method = self.sweeps = Sweeps(problem, state)
-        self.iterations = 0
-        self._history: list[tuple[int, float]] = []
-        self._before_newton: State | None = None
-
-    def advance(self, most: int) -> None:
-        state, saved = self.state, self._before_newton
-        if saved is None and self._stalled():
-            self._before_newton = State(state.x.copy(), state.y.copy())
-            self.method = Newton.start(self.problem, state) or self.sweeps
-        elif saved and isinstance(self.method, Newton) and self.method.exhausted:
-            state.x[:], state.y[:], self.method = saved.x, saved.y, self.sweeps
-        self.iterations += self.method.advance(most, self._history[-1][1] if self._history else 0)
-
-    @property
-    def work(self) -> float:
-        graph = self.problem.graph
-        return self.iterations * ((graph.n + graph.m) * self.problem.costs.p + 3000)
-
-    def note(self, shortfall: float) -> None:
-        self._history.append((self.iterations, shortfall))
-
-    def _stalled(self) -> bool:
-        price = Newton.price(self.problem)
-        if self.iterations < price / 8 or len(self._history) < 2:
-            return False
-        (then, was), (now, shortfall) = self._history[-2], self._history[-1]
-        if shortfall <= 1:
-            return False
-        if now > 2 * price or not shortfall < was:
-            return True
-        return math.log(shortfall) / math.log(was / shortfall) * (now - then) > price
-
-
-def _examine(judge: Judge, driver: Driver) -> Verdict:
-    """Judge the iterate; if it passes, also merge the clusters that it cannot tell apart."""
-    graph, y = judge.problem.graph, driver.state.y
-    x, fused = driver.method.candidate()
-    if judge.problem.costs.has_conjugate:
+def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
+    """Judge the iterate. If it passes, sharpen its clusters as far as the proof survives."""
+    problem, graph, y = judge.problem, judge.problem.graph, pace.state.y
+    x, fused = pace.method.candidate()
+    if problem.costs.has_conjugate:
         verdict = judge.by_gap(snap(graph, x, fused), y)
     else:
-        shortfall = judge.by_residuals(*driver.sweeps.residuals())
+        shortfall = judge.by_residuals(*pace.sweeps.residuals())
         verdict = Verdict(snap(graph, x, fused), math.nan, None, shortfall)
+    pace.note(verdict.shortfall)
     if verdict.shortfall > 1:
         return verdict
-    merged = snap(graph, x, fused | indistinct(graph, x, driver.method.earlier))
+    polished, tight = replace(pace.state, y=y.copy()), max(judge.tol / 1e4, SMALLEST_TOL)
+    share = 3 * FEW if settling else FEW
+    worthwhile = pace.work >= FREE_WORK and judge.tol <= 1e-5
+    if worthwhile and _polish(judge, polished, fused, share, tight, 2 * pace.iterations + 500):
+        sharper = polished.x
+    else:
+        sharper = snap(graph, x, fused | indistinct(graph, x, pace.method.earlier))
     if verdict.gap is None:
-        return replace(verdict, x=merged)
-    trial = judge.by_gap(merged, y)
+        return replace(verdict, x=sharper)
+    trial = judge.by_gap(sharper, y)
     return trial if trial.shortfall <= 1 else verdict
+
+
+def _polish(judge: Judge, state: State, fused: Mask, share: float, tol: float, limit: int) -> bool:
+    """Solve with each cluster as one node, if that leaves at most `share` of the nodes.
+
+    No fusion is final: the sweeps go on with every node free, and the gap shows a wrong one.
+    """
+    problem, graph = judge.problem, judge.problem.graph
+    group, k = graph.pieces(fused)
+    costs = problem.costs.merged(group, k) if k <= share * graph.n else None
+    if costs is None:
+        return False
+    merged = contract(graph, group, k)
+    land = Landscape(costs, merged.coarse, totals(problem.land.observed, group, k))
+    flows = merged.restrict(state.y)
+    small = State(means(state.x, group, k), flows.copy())
+    scale = totals(judge.stakes(state.x)[2], group, k)
+    outcome = minimise(
+        Problem(costs, land, merged.coarse, problem.penalty), small, tol, limit, scale
+    )
+    state.x = outcome.x.take(group, axis=0)
+    merged.share_out(small.y - flows, state.y)
+    return True

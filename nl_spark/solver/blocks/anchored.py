@@ -6,8 +6,8 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.kinks import Smooth
-from nl_spark.losses import Costs
-from nl_spark.vectors import dots, ratio, sums
+from nl_spark.losses.base import ALL, Costs
+from nl_spark.vectors import dots, means, ratio, sums, totals
 
 
 class Anchored(Costs):
@@ -16,7 +16,7 @@ class Anchored(Costs):
     def __init__(self, inner: Costs, stiffness: Floats, anchor: Floats) -> None:
         self.n, self.p, self.has_conjugate = inner.n, inner.p, inner.has_conjugate
         self.inner, self.stiffness, self.anchor = inner, stiffness, anchor
-        self.held = np.flatnonzero(stiffness)
+        self.compiled, self.held = inner.compiled, np.flatnonzero(stiffness)
 
     @classmethod
     def pulling(cls, inner: Costs, stiffness: Floats, x: Floats, inflow: Floats) -> "Anchored":
@@ -32,10 +32,11 @@ class Anchored(Costs):
         value[self.held] += self.stiffness[self.held] / 2 * dots(stretch, stretch)
         return value
 
-    def prox(self, v: Floats, rho: Floats, out: Floats) -> None:
-        held, total, aim = self.held, rho + self.stiffness, v.copy()
-        aim[held] += (self.stiffness[held] / total[held])[:, None] * (self.anchor[held] - v[held])
-        self.inner.prox(aim, total, out)
+    def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
+        stiffness, anchor = self.stiffness[nodes], self.anchor[nodes]
+        held, total, aim = np.flatnonzero(stiffness), rho + stiffness, v.copy()
+        aim[held] += (stiffness[held] / total[held])[:, None] * (anchor[held] - v[held])
+        self.inner.prox(aim, total, out, nodes)
 
     def minimiser(self) -> Floats:
         return self.inner.minimiser()
@@ -58,6 +59,11 @@ class Anchored(Costs):
             return self.inner.fenchel(x, wanted)
         left = np.where(self.stiffness[:, None] > 0, wanted - found[0], 0)
         return self.inner.fenchel(x, wanted - left) + ratio(dots(left, left), 2 * self.stiffness)
+
+    def merged(self, group: Ints, k: int) -> Costs | None:
+        inner, stiffness = self.inner.merged(group, k), totals(self.stiffness, group, k)
+        anchor = means(self.anchor[self.held], group[self.held], k, self.stiffness[self.held])
+        return inner and Anchored(inner, stiffness, anchor)
 
     def smooth(self, x: Floats, s: Floats) -> Smooth | None:
         inner = self.inner.smooth(x, s + self.inflow(x))

@@ -13,7 +13,7 @@ from nl_spark.solver.blocks.anchored import Anchored
 from nl_spark.solver.blocks.reports import Census, Review
 from nl_spark.solver.blocks.workspace import HUB, Answer, Order, Workspace
 from nl_spark.solver.clusters import clusters_of, first_members, indistinct, snap
-from nl_spark.solver.whole import first_lambda, held_out_loss, naming_nodes, scored_rows
+from nl_spark.solver.rows import held_out_loss, naming_nodes, scored_rows
 
 
 def run(
@@ -46,8 +46,8 @@ def wait(work: Workspace) -> None:
 
 def survey(work: Workspace) -> tuple[bool, float]:
     """Tell whether there are rows to score, and propose a first lambda."""
-    degree = work.graph.around(work.graph.weight) + work.at_cut(work.block.cut_weight)
-    return bool(scored_rows(work.block).any()), first_lambda(work.problem.land.force, degree)
+    guess = work.problem.land.first_lambda(work.at_cut(work.block.cut_weight))
+    return bool(scored_rows(work.block).any()), guess
 
 
 def begin(work: Workspace) -> tuple[int, bool]:

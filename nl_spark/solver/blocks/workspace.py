@@ -18,8 +18,8 @@ from nl_spark.solver.certificate import gap_terms
 from nl_spark.solver.judge import Judge
 from nl_spark.solver.plan import Plan
 from nl_spark.solver.problem import Landscape, Problem, State
+from nl_spark.solver.rows import rows_of
 from nl_spark.solver.strategy import minimise
-from nl_spark.solver.whole import rows_of
 from nl_spark.vectors import norms, sums
 
 #: The block that also does the work that needs all boundaries in one place.
@@ -146,7 +146,7 @@ class Workspace:
         outcome = minimise(problem, state, order.tol, order.limit, scale)
         x = outcome.x
         inflow = np.zeros_like(x) if costs is None else costs.inflow(x)
-        memory.state.x = x.copy()
+        memory.state.x, memory.state.y[: problem.graph.m] = x.copy(), state.y
         memory.assumed, memory.accuracy = inflow[self.block.cut_node], outcome.accuracy(order.tol)
         return x, outcome.iterations
 

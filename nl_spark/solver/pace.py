@@ -1,0 +1,82 @@
+"""Which method iterates, and for how long before the answer is looked at."""
+
+import math
+from typing import NamedTuple
+
+from nl_spark.solver.admm import Sweeps
+from nl_spark.solver.newton import Newton
+from nl_spark.solver.problem import Problem, State
+
+
+class _Rescue(NamedTuple):
+    """When to hand over to Newton's method. Both numbers are sweeps for each entry of x."""
+
+    after: int  # by then the sweeps' rate means something
+    price: int  # of the whole Newton solve
+    multigrid: bool  # whether to go on even if the graph is too dense to eliminate
+
+
+_TREE = _Rescue(20, 200, False)
+_RESCUES = (_Rescue(60, 600, False), _Rescue(300, 2500, True))
+
+
+class Pace:
+    """Sweeps for as long as they promise to finish sooner than Newton's method would."""
+
+    def __init__(self, problem: Problem, state: State) -> None:
+        self.problem, self.state = problem, state
+        self.method: Sweeps | Newton
+        self.method = self.sweeps = Sweeps(problem, state)
+        self.iterations = 0
+        tree_like = problem.graph.m <= 1.1 * problem.graph.n
+        self._rescues = [_TREE, *_RESCUES] if tree_like else [*_RESCUES]
+        self._looks = [(0, 0.0)]  # iterations and shortfall
+        self._motion = math.inf
+        self._before_newton = state
+
+    def advance(self, limit: int) -> None:
+        """Iterate until the gap may be small enough, or has gone unseen for too long.
+
+        A look costs several sweeps, but the gap falls with the iterates' motion, which is free.
+        """
+        self._choose()
+        shortfall, motion = self._looks[-1][1], self._motion
+        due = min(limit, 2 * self.iterations)
+        for _ in range(10 if self.method is self.sweeps else 4):
+            count, self._motion = self.method.advance(limit - self.iterations)
+            self.iterations += count
+            if self.iterations >= due or not shortfall * self._motion > 1.5 * motion:
+                break
+
+    def note(self, shortfall: float) -> None:
+        """Take in the result of a look."""
+        self._looks.append((self.iterations, shortfall))
+
+    @property
+    def work(self) -> float:
+        """Roughly the operations so far, the interpreter's included."""
+        graph = self.problem.graph
+        return self.iterations * ((graph.n + graph.m) * self.problem.costs.p + 3000)
+
+    def _choose(self) -> None:
+        state = self.state
+        if isinstance(self.method, Newton):
+            if self.method.exhausted:
+                state.x, state.y = self._before_newton.x, self._before_newton.y
+                self.method, self._motion = self.sweeps, math.inf
+        elif self._rescues and self._stalled(self._rescues[0]):
+            self._before_newton = State(state.x.copy(), state.y.copy())
+            if newton := Newton.start(self.problem, state, self._rescues.pop(0).multigrid):
+                self.method, self._rescues, self._motion = newton, [], 0.0
+
+    def _stalled(self, rescue: _Rescue) -> bool:
+        p = self.problem.costs.p
+        if self.iterations < rescue.after * p:
+            return False
+        now, shortfall = self.iterations, min(look[1] for look in self._looks[1:])
+        then, was = [look for look in self._looks if look[0] <= 0.6 * now][-1]
+        if shortfall <= 1:
+            return False
+        if now > 2 * rescue.price * p or not shortfall < was:
+            return True
+        return math.log(shortfall) / math.log(was / shortfall) * (now - then) > rescue.price * p
