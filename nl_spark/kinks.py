@@ -29,6 +29,9 @@ def near(level: float) -> float:
 class Smooth(ABC):
     """A sum of terms with their kinks rounded off, as Newton's method sees it."""
 
+    #: Whether there are kinks at all. If not, `expand` gives the true derivatives.
+    kinked = True
+
     @abstractmethod
     def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
         """Return each term's gradient (k, p) and Hessian (k, p, p).

@@ -50,6 +50,7 @@ class _Costs(Costs, Smooth):
     """
 
     has_conjugate = True
+    kinked = False
 
     def __init__(self, rows: Rows, ridge: float) -> None:
         assert rows.labels is not None

@@ -51,6 +51,7 @@ def _ascend(*arrays: Any) -> None:
 
 
 class _Costs(MarginCosts):
+    kinked = False
     certain = 40.0
     ascend = staticmethod(_ascend)
 

@@ -38,6 +38,7 @@ class Bowls(Costs, Smooth):
     """(curvature / 2) Σ ‖x − a‖², held as (mass / 2) ‖x − centre‖² + least."""
 
     has_conjugate = True
+    kinked = False
 
     def __init__(self, rows: Rows, curvature: float) -> None:
         self.n, self.p = rows.n, rows.features.shape[1]

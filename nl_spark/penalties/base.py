@@ -34,6 +34,12 @@ class Penalty(ABC):
         """Return each dual's length as a share of the most that keeps its conjugate finite."""
         raise NotImplementedError
 
+    def confine(self, graph: Graph, y: Floats) -> Floats:
+        """Shorten the duals that are out of reach, in place; return the new `reach`."""
+        reach = self.reach(graph, y)
+        y /= np.maximum(reach, 1)[:, None]
+        return np.minimum(reach, 1)
+
     def fenchel(self, graph: Graph, x: Floats, y: Floats) -> Floats:
         """Return each edge's cost + its conjugate at y − y·(x_i − x_j), for duals within reach."""
         raise NotImplementedError

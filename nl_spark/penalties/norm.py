@@ -37,7 +37,7 @@ class Norm(Penalty):
         return out
 
     def smooth(self, graph: Graph, y: Floats) -> Smooth:
-        y /= np.maximum(self.reach(graph, y), 1)[:, None]
+        self.confine(graph, y)
         return Kinks(graph.weight, y)
 
 

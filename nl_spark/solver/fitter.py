@@ -98,6 +98,6 @@ class Fitter:
             x = state.x + share * (state.x - earlier[1].x)
             state.x = snap(graph, x, graph.lengths(state.x) == 0)
             state.y += share * (state.y - earlier[1].y)
-            state.y /= np.maximum(problem.penalty.reach(graph, state.y), 1)[:, None]
+            problem.penalty.confine(graph, state.y)
         else:
             state.x = state.x.copy()

@@ -31,7 +31,7 @@ class Pace:
         tree_like = problem.graph.m <= 1.1 * problem.graph.n
         self._rescues = [_TREE, *_RESCUES] if tree_like else [*_RESCUES]
         self._looks = [(0, 0.0)]  # iterations and shortfall
-        self._motion = math.inf
+        self._motion, self._next_leap = math.inf, 80
         self._before_newton = state
 
     def advance(self, limit: int) -> None:
@@ -51,6 +51,18 @@ class Pace:
     def note(self, shortfall: float) -> None:
         """Take in the result of a look."""
         self._looks.append((self.iterations, shortfall))
+
+    def wants_leap(self) -> bool:
+        """Tell, at doubling intervals, whether sweeps are running and still far from done."""
+        due = self.method is self.sweeps and self.iterations >= self._next_leap
+        if due:
+            self._next_leap = 2 * self.iterations
+        return due and self._looks[-1][1] > 100
+
+    def restart(self) -> None:
+        """Go on from a state that something else has changed."""
+        self.method = self.sweeps = Sweeps(self.problem, self.state)
+        self._motion = 0.0
 
     @property
     def work(self) -> float:

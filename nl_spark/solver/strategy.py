@@ -11,14 +11,19 @@ from nl_spark.solver.nonconvex import best_iterate
 from nl_spark.solver.pace import Pace
 from nl_spark.solver.plan import SMALLEST_TOL
 from nl_spark.solver.problem import Landscape, Outcome, Problem, State
+from nl_spark.solver.repair import repair_duals
 from nl_spark.vectors import means, totals
 
 #: How many more looks a proven answer gets for its clusters to repeat.
 SETTLING = 8
 #: Within this many operations, a few milliseconds, a solve goes on to tell near-ties apart.
 FREE_WORK = 3e6
+#: With fewer duals than this, setting up a second problem takes longer than sweeping.
+SMALL = 10_000
 #: Solving with each cluster as one node is cheap if at most this share of the nodes remains.
 FEW = 1 / 6
+#: With this share, clusters are so large that sweeps are slow to balance their duals.
+VAST = 1 / 150
 
 
 def minimise(
@@ -31,12 +36,14 @@ def minimise(
     if not problem.penalty.convex:
         return best_iterate(problem, state, limit)
     judge = Judge(problem, tol, scale)
-    if state.y.any():  # a warm start's clusters mostly last, and can first be moved whole
-        _polish(judge, state, problem.graph.lengths(state.x) == 0, FEW, tol / 10, min(limit, 1000))
+    if state.y.any():  # a warm start's clusters mostly last
+        _leap(judge, state, problem.graph.lengths(state.x) == 0, FEW, limit)
     pace = Pace(problem, state)
     proven: Verdict | None = None
     verdict, settling = None, 0
     while pace.iterations < limit and settling <= SETTLING:
+        if pace.wants_leap() and _leap(judge, state, pace.sweeps.fused, VAST, limit):
+            pace.restart()
         pace.advance(limit)
         earlier, verdict = verdict, _examine(judge, pace, settling)
         settling += proven is not None
@@ -80,16 +87,28 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
     return trial if trial.shortfall <= 1 else verdict
 
 
-def _polish(judge: Judge, state: State, fused: Mask, share: float, tol: float, limit: int) -> bool:
+def _leap(judge: Judge, state: State, fused: Mask, share: float, limit: int) -> bool:
+    """Move whole clusters to their places, and if they are vast, their duals too."""
+    problem = judge.problem
+    if problem.graph.m * problem.costs.p < SMALL:
+        return False
+    clusters = _polish(judge, state, fused, share, judge.tol / 10, min(limit, 1000))
+    if 0 < clusters <= VAST * problem.graph.n:
+        repair_duals(problem, state)
+    return clusters > 0
+
+
+def _polish(judge: Judge, state: State, fused: Mask, share: float, tol: float, limit: int) -> int:
     """Solve with each cluster as one node, if that leaves at most `share` of the nodes.
 
-    No fusion is final: the sweeps go on with every node free, and the gap shows a wrong one.
+    Returns the number of clusters, or zero if nothing was done. No fusion is final: the sweeps go on
+    with every node free, and the gap shows a wrong one.
     """
     problem, graph = judge.problem, judge.problem.graph
     group, k = graph.pieces(fused)
     costs = problem.costs.merged(group, k) if k <= share * graph.n else None
     if costs is None:
-        return False
+        return 0
     merged = contract(graph, group, k)
     land = Landscape(costs, merged.coarse, totals(problem.land.observed, group, k))
     flows = merged.restrict(state.y)
@@ -100,4 +119,4 @@ def _polish(judge: Judge, state: State, fused: Mask, share: float, tol: float, l
     )
     state.x = outcome.x.take(group, axis=0)
     merged.share_out(small.y - flows, state.y)
-    return True
+    return k

@@ -53,9 +53,7 @@ class Solver:
     def first_lambda(self) -> float:
         """Return a lambda at which a typical node barely feels its neighbours."""
         with naming_nodes(self.block):
-            return first_lambda(
-                self.full.land.force, self.full.graph.around(self.full.graph.weight)
-            )
+            return self.full.land.first_lambda()
 
     def solve(self, lam: float, tol: float) -> Summary:
         """Fit all rows."""

@@ -1,7 +1,5 @@
 """Costs with a spring on some nodes, which stands in for the edges that leave a subgraph."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
@@ -70,10 +68,9 @@ class Anchored(Costs):
         return inner and _Smooth(self, inner)
 
 
-@dataclass
 class _Smooth(Smooth):
-    costs: Anchored
-    inner: Smooth
+    def __init__(self, costs: Anchored, inner: Smooth) -> None:
+        self.costs, self.inner, self.kinked = costs, inner, inner.kinked
 
     def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
         gradient, hessian = self.inner.expand(at, level, length)
