@@ -1,5 +1,6 @@
 """Seeded problems for the benchmarks."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.spatial import cKDTree
 
-from nl_spark import losses
+from nl_spark import Fit, losses, solve
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,12 @@ class Case:
     features: np.ndarray
     labels: np.ndarray | None = None
     node: np.ndarray | None = None
+
+    def timed(self, lam: float, **options: float) -> tuple[Fit, float]:
+        """Solve from the arrays; return the fit and the seconds taken, set-up included."""
+        data, started = (self.adjacency, self.features, self.labels), time.perf_counter()
+        fit = solve(self.loss, *data, node=self.node, lam=lam, **options)
+        return fit, time.perf_counter() - started
 
 
 def from_pairs(n: int, src: np.ndarray, dst: np.ndarray) -> sp.csr_matrix:
@@ -82,8 +89,8 @@ def power_law(n: int, p: int, seed: int = 0) -> Case:
     return Case(losses.SquaredDistance(), graph, rng.normal(size=(n, p)))
 
 
-def houses(n: int, raw: bool, seed: int = 0) -> Case:
-    """Sales in towns whose districts have their own prices; raw is square feet and dollars."""
+def sales(n: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Places (miles), rooms and square feet, and dollars, in districts with their own prices."""
     rng = np.random.default_rng(seed)
     where = rng.uniform(0, 40, (12, 2))[rng.integers(12, size=n)] + rng.normal(0, 3, (n, 2))
     district = cKDTree(where[:60]).query(where)[1]
@@ -92,7 +99,12 @@ def houses(n: int, raw: bool, seed: int = 0) -> Case:
     baths = np.clip(np.round(area / 800 + rng.normal(0, 0.4, n)), 1, 5)
     price = rng.normal(130, 35, 60)[district] * area + rng.normal(3e4, 2e4, 60)[district]
     price += 4e3 * baths + rng.normal(0, 2.5e4, n)
-    features = np.column_stack([beds, baths, area])
+    return where, np.column_stack([beds, baths, area]), price
+
+
+def houses(n: int, raw: bool, seed: int = 0) -> Case:
+    """Those sales on their five-neighbour graph, in raw units or standardised."""
+    where, features, price = sales(n, seed)
     if not raw:
         features = (features - features.mean(axis=0)) / features.std(axis=0)
         price = (price - price.mean()) / price.std()
@@ -116,13 +128,13 @@ def communities(loss: losses.Loss, n: int, seed: int = 0) -> Case:
 #: Each problem with lambdas that leave about 70% of n, 5% of n, and under 100 clusters.
 SUITE: dict[str, tuple[Callable[[], Case], tuple[float, float, float]]] = {
     "mixture-20k-p2": (lambda: mixture(20_000, 2), (0.04, 5, 100)),
-    "mixture-20k-p10": (lambda: mixture(20_000, 10), (1.15, 1.17, 2)),
+    "mixture-20k-p10": (lambda: mixture(20_000, 10), (1.135, 1.155, 2)),
     "mixture-100k-p2": (lambda: mixture(100_000, 2), (0.018, 4, 2000)),
-    "mixture-100k-p10": (lambda: mixture(100_000, 10), (1.35, 1.4, 3)),
-    "image-512": (lambda: image(512), (0.072, 0.35, 30)),
+    "mixture-100k-p10": (lambda: mixture(100_000, 10), (1.343, 1.36, 3)),
+    "image-512": (lambda: image(512), (0.072, 0.35, 50)),
     "chain-1m": (lambda: chain(1_000_000), (0.28, 3.3, 8000)),
-    "regular-50k": (lambda: regular(50_000, 3), (0.85, 1.5, 1.7)),
-    "power-law-50k": (lambda: power_law(50_000, 3), (0.52, 0.76, 1.3)),
+    "regular-50k": (lambda: regular(50_000, 3), (0.85, 1.48, 1.7)),
+    "power-law-50k": (lambda: power_law(50_000, 3), (0.51, 0.76, 1.3)),
     "houses-20k": (lambda: houses(20_000, raw=False), (0.055, 0.65, 5)),
     "houses-20k-raw": (lambda: houses(20_000, raw=True), (2.5e6, 3e7, 1e9)),
     "logistic-5k": (lambda: communities(losses.Logistic(0.1), 5000), (0.41, 0.63, 1.5)),

@@ -28,7 +28,7 @@ class Contraction:
         return out
 
     def share_out(self, change: Floats, y: Floats) -> None:
-        """Add a change of the coarse edges' flows to those of the fine edges, y, by their weights."""
+        """Add a change of the coarse edges' flows to the fine edges' y, by their weights."""
         share = self.fine.weight.take(self.crossing) / self.coarse.weight.take(self.image)
         _add_scaled(width(y.shape[1]), change, self.image, share * self._sign, y, self.crossing)
 

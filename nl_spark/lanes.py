@@ -1,6 +1,6 @@
 """Whole rows in vector registers, for kernels.
 
-The compiler will not vectorise a short loop whose arrays might overlap, so kernels say it themselves:
+The compiler will not vectorise a short loop whose arrays might overlap, so kernels do it:
 
     for k in range(chunks(width, p)):
         store(out, i, k, width, load(a, i, k, width) + 2 * load(b, j, k, width))

@@ -38,13 +38,13 @@ class Graph:
         return self.pieces(np.ones(self.m, bool))
 
     def neighbours(self) -> tuple[Ints, Ints]:
-        """Return `start` and `adjacent`: node i's neighbours are adjacent[start[i]:start[i + 1]]."""
+        """Return `start` and `adjacent`: i's neighbours are adjacent[start[i]:start[i + 1]]."""
         start, adjacent = np.zeros(self.n + 2, np.int64), np.empty(2 * self.m, np.uint32)
         _list_neighbours(self.src, self.dst, start, adjacent)
         return start[:-1], adjacent
 
     def breadth_first(self) -> Ints:
-        """Return each node's turn in a breadth-first walk, which keeps neighbours close in memory."""
+        """Return each node's turn in a breadth-first walk, which keeps neighbours close."""
         turn = np.full(self.n, self.n, np.uint32)
         _walk(*self.neighbours(), np.empty(self.n, np.uint32), turn)
         return turn

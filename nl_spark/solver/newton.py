@@ -26,7 +26,7 @@ class Newton:
         self.problem, self.state, self.nodes, self.edges = problem, state, nodes, edges
         self.pattern = pattern
         self.length = problem.land.length.take(problem.graph.src)
-        self.level = self._next_level = FIRST_LEVEL
+        self.level = self._next_level = FIRST_LEVEL * self._unit()
         self.steps, self.earlier = 0, state.x
         self._patience = 3.0
         self._objective = problem.objective(state.x)
@@ -34,7 +34,7 @@ class Newton:
 
     @classmethod
     def start(cls, problem: Problem, state: State, multigrid: bool) -> "Newton | None":
-        """Return the method, if the costs have derivatives and its linear systems are affordable."""
+        """Return the method, if the costs have derivatives and its systems are affordable."""
         graph, p = problem.graph, problem.costs.p
         size = graph.n + graph.m
         if p > 16 and size * p * p > 3e7:
@@ -74,6 +74,15 @@ class Newton:
         """Return x and the edges that seem fused."""
         x = self.nodes.sharpen(self.state.x, self.level, self.problem.land.length)
         return x, self.problem.graph.lengths(x) <= near(self.level) * self.length
+
+    def _unit(self) -> float:
+        """Return by how much x is smaller along its stiffest entry, as with a raw feature."""
+        land = self.problem.land
+        if self.nodes.kinked:
+            return 1.0
+        hessian = self.nodes.expand(self.state.x, 0.0, land.length)[1]
+        stiffest = np.einsum("ikk->ik", hessian).max(axis=1) / land.stiffness
+        return float(min(1, 2 / np.sqrt(np.median(stiffest) + 1e-300)))
 
     def _solve(self, system: System, b: Floats, most: int) -> tuple[Floats, int]:
         if self.pattern is not None:
