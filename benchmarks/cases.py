@@ -129,7 +129,7 @@ def communities(loss: losses.Loss, n: int, seed: int = 0) -> Case:
 SUITE: dict[str, tuple[Callable[[], Case], tuple[float, float, float]]] = {
     "mixture-20k-p2": (lambda: mixture(20_000, 2), (0.04, 5, 100)),
     "mixture-20k-p10": (lambda: mixture(20_000, 10), (1.135, 1.155, 2)),
-    "mixture-100k-p2": (lambda: mixture(100_000, 2), (0.018, 4, 2000)),
+    "mixture-100k-p2": (lambda: mixture(100_000, 2), (0.018, 4, 50_000)),
     "mixture-100k-p10": (lambda: mixture(100_000, 10), (1.343, 1.36, 3)),
     "image-512": (lambda: image(512), (0.072, 0.35, 50)),
     "chain-1m": (lambda: chain(1_000_000), (0.28, 3.3, 8000)),

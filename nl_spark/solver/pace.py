@@ -41,7 +41,9 @@ class Pace:
         """
         self._choose()
         shortfall, motion = self._looks[-1][1], self._motion
-        due = min(limit, 2 * self.iterations)
+        due = min(
+            limit, 2 * self.iterations, self._next_leap if self.method is self.sweeps else limit
+        )
         for _ in range(10 if self.method is self.sweeps else 4):
             count, self._motion = self.method.advance(limit - self.iterations)
             self.iterations += count

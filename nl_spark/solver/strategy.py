@@ -101,8 +101,8 @@ def _leap(judge: Judge, state: State, fused: Mask, share: float, limit: int) -> 
 def _polish(judge: Judge, state: State, fused: Mask, share: float, tol: float, limit: int) -> int:
     """Solve with each cluster as one node, if that leaves at most `share` of the nodes.
 
-    Returns the number of clusters, or zero if nothing was done. No fusion is final: the sweeps go on
-    with every node free, and the gap shows a wrong one.
+    Returns the number of clusters, or zero if nothing was done. No fusion is final: the sweeps
+    go on with every node free, and the gap shows a wrong one.
     """
     problem, graph = judge.problem, judge.problem.graph
     group, k = graph.pieces(fused)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
 from nl_spark import ConvergenceWarning, losses, solve
+from nl_spark.solver import admm
 from tests.problems import LOSSES, blobs, chain, random_problem, regions, sacramento
 from tests.reference import assert_optimal, clusters_of, objective_at, reference
 
@@ -115,3 +116,32 @@ def test_many_features():
         problem.update(loss=loss, labels=labels)
         fit = solve(**problem, lam=2)
         assert_optimal(fit, fit.x, problem, 2)
+
+
+@pytest.mark.parametrize("loss", LOSSES[:4] + LOSSES[5:], ids=repr)
+def test_threads_change_nothing_but_rounding_and_repeat_exactly(loss, monkeypatch):
+    monkeypatch.setattr(admm, "THREAD_WORK", 1)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    problem = random_problem(loss, seed=1, n=60)
+    first, second = (solve(**problem, lam=0.4) for _ in range(2))
+    assert_optimal(first, first.x, problem, 0.4)
+    np.testing.assert_array_equal(first.x, second.x)
+
+
+def test_vast_clusters_in_shuffled_order_and_a_wrong_warm_start():
+    """Large enough to be renumbered, polished and repaired. The start's one cluster must split."""
+    side = 200
+    grid = sp.kronsum(chain(side), chain(side)).tocoo()
+    place = np.random.default_rng(0).permutation(side**2)
+    adjacency = sp.coo_matrix((grid.data, (place[grid.row], place[grid.col])), grid.shape)
+    data = np.zeros((side**2, 2))
+    data[place[: side**2 // 2]] = [3, 4]
+    consensus = solve(losses.SquaredDistance(), adjacency, data, lam=1e4)
+    assert consensus.clusters == 1
+    for start in (None, consensus):
+        fit = solve(losses.SquaredDistance(), adjacency, data, lam=100, warm_start=start)
+        assert (fit.converged, fit.clusters) == (True, 2)
+        # Each half is pulled one unit: 100 on each of 200 edges, over 20,000 nodes.
+        np.testing.assert_allclose(fit.x, np.where(data > 0, [2.4, 3.2], [0.6, 0.8]), atol=1e-3)
+    again = solve(losses.SquaredDistance(), adjacency, data, lam=100, warm_start=fit)
+    assert again.iterations <= 20
