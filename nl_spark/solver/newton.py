@@ -45,7 +45,7 @@ class Newton:
         # Eliminate if that is about as quick as multigrid would be, or takes no time either way.
         pattern = eliminate(graph, max(400 * size / p, 1e8 / p**2), max(4 * size, 1e7 / p**2))
         edges = problem.penalty.smooth(graph, state.y) if pattern or multigrid else None
-        return edges and cls(problem, state, nodes, edges, pattern)
+        return None if edges is None else cls(problem, state, nodes, edges, pattern)
 
     @property
     def exhausted(self) -> bool:

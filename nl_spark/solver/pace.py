@@ -67,6 +67,11 @@ class Pace:
         self._motion = 0.0
 
     @property
+    def exhausted(self) -> bool:
+        """Whether Newton's method is running and can get no further."""
+        return isinstance(self.method, Newton) and self.method.exhausted
+
+    @property
     def work(self) -> float:
         """Roughly the operations so far, the interpreter's included."""
         graph = self.problem.graph
@@ -74,10 +79,9 @@ class Pace:
 
     def _choose(self) -> None:
         state = self.state
-        if isinstance(self.method, Newton):
-            if self.method.exhausted:
-                state.x, state.y = self._before_newton.x, self._before_newton.y
-                self.method, self._motion = self.sweeps, math.inf
+        if self.exhausted:
+            state.x, state.y = self._before_newton.x, self._before_newton.y
+            self.method, self._motion = self.sweeps, math.inf
         elif self._rescues and self._stalled(self._rescues[0]):
             self._before_newton = State(state.x.copy(), state.y.copy())
             if newton := Newton.start(self.problem, state, self._rescues.pop(0).multigrid):

@@ -40,12 +40,14 @@ def minimise(
         _leap(judge, state, problem.graph.lengths(state.x) == 0, FEW, limit)
     pace = Pace(problem, state)
     proven: Verdict | None = None
-    verdict, settling = None, 0
+    verdict, lowest, settling = None, None, 0
     while pace.iterations < limit and settling <= SETTLING:
         if pace.wants_leap() and _leap(judge, state, pace.sweeps.fused, VAST, limit):
             pace.restart()
         pace.advance(limit)
         earlier, verdict = verdict, _examine(judge, pace, settling)
+        if lowest is None or verdict.gap is None or verdict.objective < lowest.objective:
+            lowest = verdict
         settling += proven is not None
         if verdict.shortfall <= 1:
             proven = verdict
@@ -53,8 +55,10 @@ def minimise(
                 settling = 0
             elif earlier and disagreement(problem.graph, earlier.x, proven.x) <= 4 * tol**0.5:
                 break
-    assert verdict is not None
-    final = proven or verdict
+        if proven and pace.exhausted:
+            break
+    final = proven or lowest
+    assert final is not None
     if problem.costs.has_conjugate:
         objective, status = final.objective, "optimal"
     else:
