@@ -157,8 +157,9 @@ def _factorise(
             for r in range(p):
                 add_product(width, own, j * p + r, own, i, share, r)
             for e in range(into + 1, start[i + 1]):
+                target = place[later[e]] * p
                 for r in range(p):
-                    add_product(width, links, place[later[e]] * p + r, links, e, share, r)
+                    add_product(width, links, target + r, links, e, share, r)
         for r in range(p):
             for k in range(chunks(width, p)):
                 row = load(own, j * p + r, k, width)

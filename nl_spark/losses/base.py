@@ -107,6 +107,11 @@ class Costs(ABC):
     def minimiser(self) -> Floats:
         """Return each node's own best x. An approximation will do: the solver refines it."""
 
+    @property
+    def work(self) -> float:
+        """How many edge updates take about as long as one prox of all nodes."""
+        return self.n
+
     def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
         """Move the slopes s (n, p) to where the conjugates are finite, keeping each cell's sum.
 

@@ -77,6 +77,10 @@ class MarginCosts(Costs, Smooth):
         start = self.rows.start[nodes.start :]
         self.ascend(start, self.signed, self.square, self.ridge[nodes], self.pull, v, rho, out)
 
+    @property
+    def work(self) -> float:
+        return 10 * len(self.pull)
+
     def minimiser(self) -> Floats:
         x, last = np.zeros((self.n, self.p)), np.zeros((self.n, self.p))
         for _ in range(4):

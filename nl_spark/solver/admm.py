@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -74,10 +75,7 @@ class Sweeps:
         travel = np.zeros((len(self._strips), 2, land.k))
         for_each(lambda pair: self._measure(*pair), list(zip(self._strips, travel, strict=True)))
         primal, dual = travel.sum(axis=0) * [[1], [2]]  # an edge has two ends
-        factor = (
-            np.where(primal * dual > 0, np.clip(DAMPING * ratio(dual, primal), 1e-2, 1e2), 1)
-            ** 0.25
-        )
+        factor = balancing(primal, dual)
         self.state.boost = self.state.boost * factor
         _scale(self.rho, factor, self._edge_component)
         _scale(self.node_rho, factor, land.component)
@@ -121,6 +119,11 @@ class Sweeps:
             unrolled, state.x[nodes], mark.x[nodes], self.node_rho[nodes], False, component, out[0]
         )
         _travel(unrolled, state.y[edges], mark.y[edges], rho, True, edge_component, out[1])
+
+
+def balancing(primal: Any, dual: Any) -> Floats:
+    """Return the factor for rho, given how far x and y have travelled, squared, in its norm."""
+    return np.where(primal * dual > 0, np.clip(DAMPING * ratio(dual, primal), 1e-2, 1e2), 1) ** 0.25
 
 
 def _strips(problem: Problem) -> list[_Strip]:

@@ -29,6 +29,7 @@ def gap_terms(
     else:
         y, slopes, balanced = repaired
         nodes = np.where(balanced, problem.costs.fenchel(x, slopes), np.inf)
+    if repaired is not None or from_outside is not None:  # by a repair here, or one at the seam
         _raise_to(reach, land.component[graph.src], problem.penalty.reach(graph, y))
     return nodes + graph.around(problem.penalty.fenchel(graph, x, y)) / 2, reach
 

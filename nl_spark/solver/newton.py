@@ -26,7 +26,7 @@ class Newton:
         self.problem, self.state, self.nodes, self.edges = problem, state, nodes, edges
         self.pattern = pattern
         self.length = problem.land.length.take(problem.graph.src)
-        self.level = self._next_level = FIRST_LEVEL * self._unit()
+        self.level = self._next_level = FIRST_LEVEL * finest_unit(problem, state.x)
         self.steps, self.earlier = 0, state.x
         self._patience = 3.0
         self._objective = problem.objective(state.x)
@@ -75,15 +75,6 @@ class Newton:
         x = self.nodes.sharpen(self.state.x, self.level, self.problem.land.length)
         return x, self.problem.graph.lengths(x) <= near(self.level) * self.length
 
-    def _unit(self) -> float:
-        """Return by how much x is smaller along its stiffest entry, as with a raw feature."""
-        land = self.problem.land
-        if self.nodes.kinked:
-            return 1.0
-        hessian = self.nodes.expand(self.state.x, 0.0, land.length)[1]
-        stiffest = np.einsum("ikk->ik", hessian).max(axis=1) / land.stiffness
-        return float(min(1, 2 / np.sqrt(np.median(stiffest) + 1e-300)))
-
     def _solve(self, system: System, b: Floats, most: int) -> tuple[Floats, int]:
         if self.pattern is not None:
             return self.pattern.factorise(system)(b), 1
@@ -107,3 +98,15 @@ class Newton:
     def _surplus(self, x: Floats, differences: Floats) -> float:
         on_nodes = self.nodes.surplus(x, self.level, self.problem.land.length)
         return on_nodes + self.edges.surplus(differences, self.level, self.length)
+
+
+def finest_unit(problem: Problem, x: Floats) -> float:
+    """Return by how much x is smaller along its stiffest entry, as it is with a raw feature."""
+    land = problem.land
+    if problem.costs.p == 1 or problem.costs.p > 16:
+        return 1.0
+    smooth = problem.costs.smooth(x, np.zeros_like(x))
+    if smooth is None or smooth.kinked:
+        return 1.0
+    stiffest = np.einsum("ikk->ik", smooth.expand(x, 0.0, land.length)[1]).max(axis=1)
+    return float(min(1, 2 / np.sqrt(np.median(stiffest / land.stiffness) + 1e-300)))

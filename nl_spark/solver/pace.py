@@ -1,10 +1,11 @@
 """Which method iterates, and for how long before the answer is looked at."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 from nl_spark.solver.admm import Sweeps
-from nl_spark.solver.newton import Newton
+from nl_spark.solver.newton import Newton, finest_unit
 from nl_spark.solver.problem import Problem, State
 
 
@@ -87,8 +88,15 @@ class Pace:
             if newton := Newton.start(self.problem, state, self._rescues.pop(0).multigrid):
                 self.method, self._rescues, self._motion = newton, [], 0.0
 
+    @cached_property
+    def _raw_units(self) -> bool:
+        """Whether the entries of x differ so much in size that no rho suits them all."""
+        return finest_unit(self.problem, self.state.x) < 0.01
+
     def _stalled(self, rescue: _Rescue) -> bool:
         p = self.problem.costs.p
+        if self.iterations >= 40 and self._looks[-1][1] > 1e4 and self._raw_units:
+            return True
         if self.iterations < rescue.after * p:
             return False
         now, shortfall = self.iterations, min(look[1] for look in self._looks[1:])

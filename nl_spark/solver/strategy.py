@@ -81,7 +81,7 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
     polished, tight = replace(pace.state, y=y.copy()), max(judge.tol / 1e4, SMALLEST_TOL)
     share = 3 * FEW if settling else FEW
     worthwhile = pace.work >= FREE_WORK and judge.tol <= 1e-5
-    if worthwhile and _polish(judge, polished, fused, share, tight, 2 * pace.iterations + 500):
+    if worthwhile and _polish(judge, polished, fused, share, tight, pace.iterations / 3):
         sharper = polished.x
     else:
         sharper = snap(graph, x, fused | indistinct(graph, x, pace.method.earlier))
@@ -96,17 +96,20 @@ def _leap(judge: Judge, state: State, fused: Mask, share: float, limit: int) -> 
     problem = judge.problem
     if problem.graph.m * problem.costs.p < SMALL:
         return False
-    clusters = _polish(judge, state, fused, share, judge.tol / 10, min(limit, 1000))
+    clusters = _polish(judge, state, fused, share, judge.tol / 10, min(limit, 40))
     if 0 < clusters <= VAST * problem.graph.n:
         repair_duals(problem, state)
     return clusters > 0
 
 
-def _polish(judge: Judge, state: State, fused: Mask, share: float, tol: float, limit: int) -> int:
+def _polish(
+    judge: Judge, state: State, fused: Mask, share: float, tol: float, effort: float
+) -> int:
     """Solve with each cluster as one node, if that leaves at most `share` of the nodes.
 
-    Returns the number of clusters, or zero if nothing was done. No fusion is final: the sweeps
-    go on with every node free, and the gap shows a wrong one.
+    It takes no longer than `effort` sweeps of the whole graph. Returns the number of clusters, or
+    zero if nothing was done. No fusion is final: the sweeps go on with every node free, and the gap
+    shows a wrong one.
     """
     problem, graph = judge.problem, judge.problem.graph
     group, k = graph.pieces(fused)
@@ -118,6 +121,8 @@ def _polish(judge: Judge, state: State, fused: Mask, share: float, tol: float, l
     flows = merged.restrict(state.y)
     small = State(means(state.x, group, k), flows.copy())
     scale = totals(judge.stakes(state.x)[2], group, k)
+    cheaper = (graph.m + problem.costs.work) / (merged.coarse.m + costs.work)
+    limit = min(math.ceil(effort * cheaper), 2000)
     outcome = minimise(
         Problem(costs, land, merged.coarse, problem.penalty), small, tol, limit, scale
     )

@@ -1,5 +1,6 @@
 """Solving across blocks gives what solving the whole does."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -118,3 +119,11 @@ def test_choosing_lambda():
     *trials, fit = choose(BlockSolver(Plan(loss), exchange), Plan(loss))
     assert fit.score == min(trial.score for trial in trials) < 0.3 * problem["labels"].var()
     assert_optimal(fit, exchange.solution()[0], {**problem, "loss": loss}, fit.lam)
+
+
+def test_a_cvxpy_cost_in_blocks():
+    problem = dict(adjacency=chain(6), features=np.array([[0.0], [1], [2], [7], [8], [9]]))
+    own = losses.Cvxpy(lambda x, a: cp.sum_squares(x - a[0]) / 2)
+    summary, x, cluster = solve_in_blocks(own, **problem, lam=3, owner=np.arange(6) // 2)
+    assert (summary.status, cluster.tolist()) == ("residuals", [0, 0, 0, 3, 3, 3])
+    np.testing.assert_allclose(x[:, 0], [2, 2, 2, 7, 7, 7], atol=1e-4)

@@ -36,6 +36,10 @@ class Anchored(Costs):
         aim[held] += (stiffness[held] / total[held])[:, None] * (anchor[held] - v[held])
         self.inner.prox(aim, total, out, nodes)
 
+    @property
+    def work(self) -> float:
+        return self.inner.work
+
     def minimiser(self) -> Floats:
         return self.inner.minimiser()
 

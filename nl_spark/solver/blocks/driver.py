@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from statistics import median
 from typing import Any
 
+from nl_spark.solver.admm import balancing
 from nl_spark.solver.block import Exchange
 from nl_spark.solver.blocks import cut_admm, steps
 from nl_spark.solver.blocks.reports import Census, Review, Totals, total
@@ -117,9 +118,8 @@ class _Solve:
             iterations, fits, reviews = zip(*self._round(steps.follow_seam), strict=True)
             self.iterations += max(iterations)
             yield list(reviews)
-            if self.convex and self.shortfall > max(
-                lowest / 10, 1
-            ):  # reach further, memory allowing
+            slow = self.convex and self.shortfall > max(lowest / 10, 1)
+            if slow:  # reach further into the blocks, memory allowing
                 self.order = replace(self.order, overlap=3 * self.order.overlap)
             idle = 0 if self.shortfall < lowest / 2 else idle + 1
             lowest = min(lowest, self.shortfall)
@@ -135,10 +135,9 @@ class _Solve:
                 reports = self._round(partial(cut_admm.iterate, rho_factor=factor))
                 self.iterations += max(report.iterations for report in reports)
                 self._total([report.estimate for report in reports])
-                primal, dual = (
-                    sum(getattr(r, name) for r in reports) for name in ("primal", "dual")
-                )
-                factor = min(max(dual / primal, 1e-2), 1e2) ** 0.15 if primal * dual else 1.0
+                primal, dual = sum(r.primal for r in reports), sum(r.dual for r in reports)
+                # Many small changes would add up to a drift, so they fade.
+                factor = float(balancing(primal, dual)) ** (10 / (10 + self.rounds))
                 factor = factor if self.convex else 2.0
                 done += 1
                 if self._spent:

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nl_spark._typing import Floats
+from nl_spark.errors import InputError
+from nl_spark.losses.base import NodeError
 from nl_spark.solver.block import Block, Mail
 from nl_spark.solver.blocks import links, seam
 from nl_spark.solver.blocks.anchored import Anchored
@@ -69,7 +71,10 @@ def mend(work: Workspace) -> int:
     bands = work.read("band?")
     if not bands:
         return 0
-    mended, iterations = seam.mend(work.order.plan, bands, work.order.tol, work.order.limit)
+    try:
+        mended, iterations = seam.mend(work.order.plan, bands, work.order.tol, work.order.limit)
+    except NodeError as error:  # the seam has its own numbers, and no ids
+        raise InputError(f"{error.cause}, at a node near the boundary of a block") from None
     for to, letter in mended.items():
         work.post(to, "band", letter)
     return iterations
