@@ -29,7 +29,7 @@ def scaling() -> None:
     for name, make, sizes, lambdas in [
         ("mixture, p = 2", lambda n: cases.mixture(n, 2), (20_000, 200_000), (5, 3.5)),
         ("mixture, p = 2", lambda n: cases.mixture(n, 2), (20_000, 200_000), (0.04, 0.0125)),
-        ("houses", lambda n: cases.houses(n, raw=False), (20_000, 200_000), (0.65, 0.38)),
+        ("houses", lambda n: cases.houses(n, raw=False), (20_000, 200_000), (0.65, 0.2)),
         ("chain", cases.chain, (100_000, 1_000_000), (3.3, 3.3)),
     ]:
         measured = []

@@ -108,8 +108,8 @@ def _polish(
     """Solve with each cluster as one node, if that leaves at most `share` of the nodes.
 
     It takes no longer than `effort` sweeps of the whole graph. Returns the number of clusters, or
-    zero if nothing was done. No fusion is final: the sweeps go on with every node free, and the gap
-    shows a wrong one.
+    zero if nothing was done. No fusion is final: the sweeps go on with every node free, and the
+    gap shows a wrong one.
     """
     problem, graph = judge.problem, judge.problem.graph
     group, k = graph.pieces(fused)
