@@ -40,7 +40,8 @@ def minimise(
         _leap(judge, state, problem.graph.lengths(state.x) == 0, FEW, limit)
     pace = Pace(problem, state)
     proven: Verdict | None = None
-    verdict, lowest, settling = None, None, 0
+    verdict: Verdict | None = None
+    lowest, settling = None, 0
     while pace.iterations < limit and settling <= SETTLING:
         if pace.wants_leap() and _leap(judge, state, pace.sweeps.fused, VAST, limit):
             pace.restart()
