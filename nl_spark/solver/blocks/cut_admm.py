@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nl_spark._typing import Floats, Mask
+from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.solver.blocks import links
 from nl_spark.solver.blocks.anchored import Anchored
 from nl_spark.solver.blocks.reports import Review
 from nl_spark.solver.blocks.workspace import HUB, Answer, Workspace
-from nl_spark.solver.clusters import first_members, indistinct
-from nl_spark.vectors import dots, sums
+from nl_spark.solver.clusters import indistinct
+from nl_spark.vectors import dots, means, sums
 
 RELAX = 1.6
 
@@ -25,6 +25,7 @@ class _CutState:
     ends: Floats  # (2k, p) our ends' x, then theirs; relaxed, like the duals
     duals: Floats
     fused: Mask
+    earlier: Floats  # the block's x before its last solve
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def iterate(work: Workspace, rho_factor: float) -> Progress:
     if memory.cut_admm is None:
         own = problem.land.rho(work.cut.weight, node)
         rho = np.sqrt(own) * np.sqrt(work.hear("rho", own))
-        memory.cut_admm = _CutState(rho, ends, memory.cut_duals.copy(), np.zeros(k, bool))
+        memory.cut_admm = _CutState(rho, ends, memory.cut_duals.copy(), np.zeros(k, bool), x)
     cut: _CutState = memory.cut_admm
     moved, before, g = ends - cut.ends, cut.duals, np.zeros_like(ends)
     cut.rho, cut.ends, cut.duals = cut.rho * rho_factor, cut.ends + RELAX * moved, before.copy()
@@ -60,7 +61,7 @@ def iterate(work: Workspace, rho_factor: float) -> Progress:
     memory.cut_duals = before + flowed
     estimate = work.review(Answer(x, np.where(cut.fused[:, None], ends[:k], ends[k:])))
 
-    centre = x.copy()
+    cut.earlier, centre = x.copy(), x.copy()
     centre[node] = cut.ends[:k]
     inflow = sums(-g[:k], node, len(x))
     x, iterations = work.solve(
@@ -75,15 +76,14 @@ def ask_means(work: Workspace) -> None:
     """Have the hub average the clusters that fused cut edges join."""
     x, cut = work.memory.state.x, work.memory.cut_admm
     linking = cut.fused | indistinct(work.cut, _ends(work), cut.ends)
-    piece, k = work.graph.pieces(work.graph.lengths(x) == 0)
-    work.post(HUB, "means?", links.request(work.block, piece, k, linking, x))
+    work.post(HUB, "means?", links.request(work.block, *_pieces(work), linking, x))
 
 
 def adopt_means(work: Workspace) -> None:
     """Make an answer, with the hub's averages if it sent any, and tell the neighbours its ends."""
     x = work.memory.state.x
-    piece, _ = work.graph.pieces(work.graph.lengths(x) == 0)
-    values = x[first_members(piece)]
+    piece, k = _pieces(work)
+    values = means(x, piece, k)
     for reply in work.read("means").values():
         values[reply.number] = reply.mean
     x = values[piece]
@@ -98,6 +98,12 @@ def review(work: Workspace) -> Review:
     answer.far_x = work.hear("x", answer.x)
     _tell_ends(work, work.memory.state.x)
     return work.review(answer)
+
+
+def _pieces(work: Workspace) -> tuple[Ints, int]:
+    """Number the block's clusters. Slightly wrong flows over the cut can prise a tie apart."""
+    x, cut = work.memory.state.x, work.memory.cut_admm
+    return work.graph.pieces(indistinct(work.graph, x, cut.earlier if cut else x))
 
 
 def _tell_ends(work: Workspace, x: Floats) -> None:
