@@ -7,25 +7,22 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 
-from nl_spark._typing import Floats
-from nl_spark.distributed.exchange import SparkExchange, find_slots
-from nl_spark.distributed.pack import Packer
+from nl_spark.distributed.assemble import Packer
+from nl_spark.distributed.exchange import PARCELS, SparkExchange, find_slots, parcel
+from nl_spark.distributed.keep import keep
+from nl_spark.distributed.pack import blocks_in, route
 from nl_spark.distributed.partition import assign_blocks
 from nl_spark.distributed.problem import Problem
-from nl_spark.distributed.scales import Scales
-from nl_spark.distributed.tasks import Batches, arrow_id, note_batch, read_notes, run_tasks, vectors
+from nl_spark.distributed.results import Results
+from nl_spark.distributed.tasks import Batches, note_batch, read_notes, run_tasks
 from nl_spark.solver import BlockSolver, Plan, Solver, Summary, block_solution, choose, follow
-from nl_spark.solver.block import Block, Mail
+from nl_spark.solver.block import Block, Mail, Solution
 
 log = logging.getLogger(__name__)
-
-_BATCH_VALUES = 1 << 20
 
 # Drives a solver. Whenever it yields, the solver holds the solution of the last summary.
 Course = Callable[[Any, Plan], Iterator[list[Summary]]]
@@ -42,95 +39,88 @@ def path_course(solver: Any, plan: Plan) -> Iterator[list[Summary]]:
 @dataclass(frozen=True)
 class Outcome:
     nodes: DataFrame  # lam, id, x, cluster; materialised
+    edges: DataFrame | None  # of a fit: src < dst, weight, dual (in the solver's units), fused
     summaries: list[Summary]
     blocks: int
 
 
 def run(problem: Problem, plan: Plan, course: Course) -> Outcome:
     started = time.perf_counter()
-    id_type = arrow_id(problem.id_type)
-    x_type = pa.list_(pa.float64())
-    schema = pa.schema(
-        [("lam", pa.float64()), ("id", id_type), ("x", x_type), ("cluster", id_type)]
-    )
+    results = Results(problem.id_type, problem.packer.scales, with_edges=course is fit_course)
     solve = _in_one_task if problem.blocks == 1 else _in_rounds
-    nodes, summaries, blocks = solve(problem, plan, course, schema)
+    output, summaries, blocks = solve(problem, plan, course, results)
     last = summaries[-1]
     gap = "unknown" if last.gap is None else f"{last.gap:.2g}"
     log.info(
-        "solved in %d block(s): lambda %.6g, round %d, gap %s, %d cluster(s), %.1f s",
+        "solved in %d block(s): lambda %.6g, round %d, gap %s, %s cluster(s), %.1f s",
         *(blocks, last.lam, last.rounds, gap, last.clusters, time.perf_counter() - started),
     )
-    ids = [f"cast({name} as {problem.id_type}) as {name}" for name in ("id", "cluster")]
-    return Outcome(nodes.selectExpr("lam", ids[0], "x", ids[1]), summaries, blocks)
+    edges = results.edges(output) if results.with_edges else None
+    return Outcome(results.nodes(output), edges, summaries, blocks)
 
 
 def _in_one_task(
-    problem: Problem, plan: Plan, course: Course, schema: pa.Schema
+    problem: Problem, plan: Plan, course: Course, results: Results
 ) -> tuple[DataFrame, list[Summary], int]:
-    schema = schema.append(pa.field("note", pa.binary()))
-    task = partial(_solve_whole, problem.packer, plan, course, schema)
-    # Reading the notes runs the task, and the checkpoint keeps its other rows.
-    output = run_tasks(problem.table.coalesce(1), task, schema).localCheckpoint(eager=False)
+    task = partial(_solve_whole, problem.packer, plan, course, results)
+    # Reading the notes runs the task, and its other rows are kept.
+    output = run_tasks(problem.cargo.coalesce(1), task, results.schema)
+    output = keep(output, eager=False, lasting=True)
     (summaries,) = read_notes(output)
-    return output.where("note is null"), summaries, 1
+    return output, summaries, 1
 
 
 def _solve_whole(
-    packer: Packer, plan: Plan, course: Course, schema: pa.Schema, batches: Batches
+    packer: Packer, plan: Plan, course: Course, results: Results, batches: Batches
 ) -> Iterator[pa.RecordBatch]:
-    block = packer.block(pa.Table.from_batches(list(batches)))
+    (block,) = blocks_in(packer, batches)
     solver = Solver(plan, block)
     summaries: list[Summary] = []
     for tried in course(solver, plan):
         summaries += tried
-        solution = (solver.x, solver.cluster)
-        yield from _node_batches(tried[-1].lam, block, solution, packer.scales, schema)
-    yield note_batch(summaries, schema)
+        duals = solver.full.duals() if results.with_edges else solver.x[:0]
+        yield from results.batches(tried[-1].lam, block, Solution(solver.x, solver.cluster, duals))
+    yield note_batch(summaries, results.schema)
 
 
 def _in_rounds(
-    problem: Problem, plan: Plan, course: Course, schema: pa.Schema
+    problem: Problem, plan: Plan, course: Course, results: Results
 ) -> tuple[DataFrame, list[Summary], int]:
-    assignment = assign_blocks(problem)
-    slots = find_slots(problem.table.sparkSession, problem.blocks)
-    exchange = SparkExchange(problem.packer.distribute(problem.table, assignment, slots), slots)
+    exchange = open_exchange(problem)
     summaries: list[Summary] = []
     solutions = []
     try:
         for tried in course(BlockSolver(plan, exchange), plan):
             summaries += tried
-            task = partial(_block_nodes, tried[-1].lam, problem.packer.scales, schema)
-            solutions.append(exchange.apply(task, schema).localCheckpoint())
+            task = partial(_block_results, tried[-1].lam, results)
+            solutions.append(keep(exchange.apply(task, results.schema), lasting=True))
     finally:
         exchange.close()
     return reduce(lambda a, b: a.union(b), solutions), summaries, exchange.blocks
 
 
-def _block_nodes(
-    lam: float, scales: Scales | None, schema: pa.Schema, block: Block, state: Any, _: Mail
-) -> pd.DataFrame:
-    batches = _node_batches(lam, block, block_solution(block, state), scales, schema)
-    return pa.Table.from_batches(batches, schema).to_pandas()
+def open_exchange(problem: Problem) -> SparkExchange:
+    assignment = assign_blocks(problem)
+    slots = find_slots(problem.table.sparkSession, problem.blocks)
+    packer = problem.packer
+
+    def pack(batches: Batches) -> Iterator[pa.RecordBatch]:
+        for block in blocks_in(packer, batches):
+            for row in parcel(block, slots[block.index]):
+                yield pa.RecordBatch.from_pylist([row], schema=PARCELS)
+            yield note_batch(block.index, PARCELS)
+
+    return SparkExchange(run_tasks(route(problem.cargo, assignment, slots), pack, PARCELS), slots)
 
 
-def _node_batches(
-    lam: float,
-    block: Block,
-    solution: tuple[Floats, NDArray[Any]],
-    scales: Scales | None,
-    schema: pa.Schema,
-) -> Iterator[pa.RecordBatch]:
-    x, cluster = solution
-    size = max(_BATCH_VALUES // x.shape[1], 1)
-    for start in range(0, len(x), size):
-        part = slice(start, start + size)
-        ids = block.ids[part]
-        columns = {
-            "lam": np.full(len(ids), float(lam)),
-            "id": ids,
-            "x": vectors(x[part] if scales is None else scales.to_original(x[part])),
-            "cluster": cluster[part],
-            "note": pa.nulls(len(ids), pa.binary()),
-        }
-        yield pa.RecordBatch.from_pydict(columns, schema=schema)
+def _block_results(lam: float, results: Results, block: Block, state: Any, _: Mail) -> pd.DataFrame:
+    found: Any = block_solution(block, state)
+    if not isinstance(found, Solution):
+        memory = state[False]
+        fused = (memory.best.x[block.cut_node] == memory.best.far_x).all(axis=1)
+        found = Solution(found[0], found[1], memory.state.y, memory.cut_duals, fused)
+    return (
+        pa.Table.from_batches(results.batches(lam, block, found), results.schema)
+        .to_pandas(integer_object_nulls=True)
+        .astype(object)
+    )

@@ -20,7 +20,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from nl_spark.distributed.tasks import read_notes
 from nl_spark.errors import InputError
-from nl_spark.solver.block import Block, Mail, Step
+from nl_spark.solver.block import Block, Mail, Relay, Step
 
 PARCELS = pa.schema(
     [
@@ -99,6 +99,13 @@ class SparkExchange:
         self._post = self.apply(advance, PARCELS).localCheckpoint()
         reports = dict(read_notes(self._post))
         return [reports[index] for index in sorted(reports)]
+
+    def relay(self, step: Relay) -> list[Any]:
+        def pass_on(block: Block, state: Any, inbox: Mail) -> tuple[Any, Mail, Any]:
+            outbox, report = step(block.index, inbox) if inbox else ({}, None)
+            return state, outbox, [report] if inbox else []
+
+        return [report for reports in self.round(pass_on) for report in reports]
 
     def apply(
         self, task: Callable[[Block, Any, Mail], pd.DataFrame], schema: pa.Schema

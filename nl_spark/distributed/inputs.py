@@ -1,6 +1,7 @@
 """Turn the user's tables into rows and edges with fixed column names.
 
-Rows:  id, and where they apply features, label, point (a position, or [time]) and key.
+Rows:  id, and where they apply features, label, row_weight, exposure, point (a position, or
+       [time]) and key.
 Edges: id and dst (the two ends), weight, and stray (an end that cannot be any node's id).
 Ids are bigint or string. Nothing here starts a Spark job; `survey` checks the values.
 """
@@ -31,6 +32,8 @@ class Selection:
     src: str = "src"
     dst: str = "dst"
     weight: str | None = None  # None: DEFAULT_WEIGHT if there is such a column, else 1
+    row_weight: str | None = None
+    exposure: str | None = None
 
     @property
     def place_columns(self) -> list[str]:
@@ -65,8 +68,11 @@ def select_rows(columns: Columns, selection: Selection, keep: Sequence[str] = ()
         sources["point"] = Source((selection.time,))
         values["key"] = "''" if selection.key is None else columns.cast(selection.key, "string")
     content = ", ".join(values)
-    if selection.label is not None:
-        values["label"] = columns.number(selection.label)
+    given = dict(
+        label=selection.label, row_weight=selection.row_weight, exposure=selection.exposure
+    )
+    numbers = {name: columns.number(column) for name, column in given.items() if column is not None}
+    values |= numbers
     id_type = "bigint"
     if selection.id is not None:
         id_type = columns.id_type(selection.id)
@@ -74,7 +80,7 @@ def select_rows(columns: Columns, selection: Selection, keep: Sequence[str] = ()
     frame = columns.frame.selectExpr(*keep, *(f"{sql} as {name}" for name, sql in values.items()))
     if selection.id is None:
         # The label only orders rows that are otherwise equal, so a row is known again without it.
-        order = "label" if "label" in values else "point"
+        order = ", ".join(numbers) or "point"
         twin = f"row_number() over (partition by {content} order by {order})"
         frame = frame.selectExpr("*", f"xxhash64({content}, {twin}) as id")
     return Rows(frame, id_type, sources)
@@ -112,4 +118,8 @@ def stack(rows: DataFrame, edges: DataFrame | None) -> DataFrame:
 def unstack(table: pa.Table) -> tuple[pa.Table, pa.Table]:
     """Inside a task: the rows and the edges of a stacked table."""
     is_edge = table["is_edge"]
+    edges = pc.sum(is_edge, min_count=0).as_py()
+    if edges in (0, len(table)):  # as in nearly every batch, and then nothing is copied
+        empty = table.schema.empty_table()
+        return (empty, table) if edges else (table, empty)
     return table.filter(pc.invert(is_edge)), table.filter(is_edge)

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 
 from nl_spark.checks import check_rule
+from nl_spark.distributed.assemble import Packer
 from nl_spark.distributed.budget import Footprint
 from nl_spark.distributed.columns import Columns
 from nl_spark.distributed.inputs import Selection, select_edges, select_rows, stack
-from nl_spark.distributed.pack import HOLD_OUT, Packer, with_draws
+from nl_spark.distributed.keep import keep
+from nl_spark.distributed.pack import HOLD_OUT, with_draws
 from nl_spark.distributed.places import Geometry, one_per_node
 from nl_spark.distributed.scales import Scales
+from nl_spark.distributed.start import Start
 from nl_spark.distributed.survey import Surveyor
 from nl_spark.errors import InputError, few
 from nl_spark.losses import Loss
@@ -50,10 +53,23 @@ class Problem:
     negative_class: float  # how the labels write it: -1 or 0
     geometry: Geometry | None  # with the places, if the graph was built from them
     places: DataFrame | None
+    start: DataFrame | None  # `Start.rows`
+
+    @property
+    def cargo(self) -> DataFrame:
+        """All that goes into the blocks."""
+        if self.start is None:
+            return self.table
+        return self.table.unionByName(self.start, allowMissingColumns=True)
 
 
 def prepare(
-    nodes: Columns, graph: DataFrame | Geometry, selection: Selection, loss: Loss, options: Options
+    nodes: Columns,
+    graph: DataFrame | Geometry,
+    selection: Selection,
+    loss: Loss,
+    options: Options,
+    start: Start | None = None,
 ) -> Problem:
     """Check and measure the input, in one Spark job when `graph` is a table of edges."""
     selected = select_rows(nodes, selection)
@@ -61,23 +77,29 @@ def prepare(
     edges = (
         None if isinstance(graph, Geometry) else select_edges(graph, selection, selected.id_type)
     )
-    table = stack(rows, edges).localCheckpoint(eager=False)
+    table = keep(stack(rows, edges), eager=False)
 
     standardises = options.standardise and loss.linear
     survey = Surveyor(selection, selected.sources, loss.classifies, standardises).survey(table)
     if not survey.rows:
         raise InputError("the node table is empty")
-    if loss.supervised and not survey.labelled:
+    if not survey.weighty:
         raise InputError(
-            f"column {selection.label!r} is null in every row: there is nothing to fit"
+            f"column {selection.row_weight!r} is 0 in every row: there is nothing to fit"
+        )
+    if loss.supervised and not survey.labelled:
+        rows_meant = "row" if survey.weighty == survey.rows else "row that has weight"
+        raise InputError(
+            f"column {selection.label!r} is null in every {rows_meant}: there is nothing to fit"
         )
 
     geometry, places, n_edges = None, None, survey.edges
     if isinstance(graph, Geometry):
-        places = one_per_node(table, selection)
+        graph = graph if start is None else start.rule(graph)
+        places = keep(one_per_node(table, selection), eager=False, lasting=True)
         built, geometry = graph.graph(places, survey.rows, survey.width("point"))
         n_edges = graph.most_edges(survey.rows)
-        built = built.selectExpr("src as id", "dst", "weight").localCheckpoint()
+        built = keep(built.selectExpr("src as id", "dst", "weight"))
         table = stack(table.drop("is_edge", "point", "key"), built)
 
     width = survey.width("features")
@@ -88,10 +110,13 @@ def prepare(
         n_nodes = table.where("not is_edge").selectExpr("approx_count_distinct(id)").collect()[0][0]
         blocks = footprint.blocks(n_nodes, survey.rows, n_edges)
     scales = None if survey.moments is None else Scales.of(survey.moments)
+    if scales and start and start.scales and len(start.scales.scale) == width:
+        scales = start.scales
+    size = getattr(loss, "size", None) or width + loss.linear  # a user's own cost states its size
     return Problem(
         table=table,
         length=survey.rows + n_edges,
-        packer=Packer(selection, width, scales, options.combine),
+        packer=Packer(selection, width, size, scales, options.combine),
         footprint=footprint,
         blocks=min(blocks, survey.rows),
         id_type=selected.id_type,
@@ -99,4 +124,5 @@ def prepare(
         negative_class=-1.0 if -1.0 in survey.classes else 0.0,
         geometry=geometry,
         places=places,
+        start=None if start is None else start.rows(selected.id_type),
     )

@@ -12,21 +12,25 @@ _BITS = 36  # kept of a scale, so that the order in which rows were summed does 
 
 @dataclass(frozen=True)
 class Moments:
-    count: int
+    count: int  # of rows with a positive weight
+    weight: float
     mean: Floats  # (d,)
     squares: Floats  # (d,) summed squared deviations from the mean
 
     @classmethod
-    def of(cls, features: Floats) -> "Moments":
+    def of(cls, features: Floats, weight: Floats | None = None) -> "Moments":
+        """Weights are positive, and count like repeats of a row."""
+        weight = np.ones(len(features)) if weight is None else weight
         shifted = features - features[0]  # which makes a constant column's moments exact
-        mean = shifted.mean(axis=0)
-        return cls(len(features), features[0] + mean, ((shifted - mean) ** 2).sum(axis=0))
+        mean = weight @ shifted / weight.sum()
+        squares = weight @ (shifted - mean) ** 2
+        return cls(len(features), float(weight.sum()), features[0] + mean, squares)
 
     def __add__(self, other: "Moments") -> "Moments":
-        count = self.count + other.count
-        step, share = other.mean - self.mean, other.count / count
-        squares = self.squares + other.squares + step**2 * self.count * share
-        return Moments(count, self.mean + step * share, squares)
+        weight = self.weight + other.weight
+        step, share = other.mean - self.mean, other.weight / weight
+        squares = self.squares + other.squares + step**2 * self.weight * share
+        return Moments(self.count + other.count, weight, self.mean + step * share, squares)
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,9 @@ class Scales:
 
     @classmethod
     def of(cls, moments: Moments) -> "Scales":
-        deviation = np.sqrt(moments.squares / max(moments.count - 1, 1))
+        # One observation goes to the mean. Weights below one make an observation that light.
+        freedom = moments.weight - min(moments.weight / moments.count, 1)
+        deviation = np.sqrt(moments.squares / (freedom or 1))
         scale = np.where(deviation > _ROUNDING * np.abs(moments.mean), deviation, 1.0)
         grid = np.ldexp(1.0, np.frexp(scale)[1] - _BITS)
         return cls(np.round(moments.mean / grid) * grid, np.round(scale / grid) * grid)

@@ -26,7 +26,8 @@ _BAD_VALUE = f"a value that is null, {_UNUSABLE}"
 class Survey:
     rows: int = 0
     edges: int = 0
-    labelled: int = 0
+    labelled: int = 0  # of those that weigh anything
+    weighty: int = 0
     classes: set[float] = field(default_factory=set)
     moments: Moments | None = None
     # For `features` and `point`: each length seen, with one of the rows that have it.
@@ -36,6 +37,7 @@ class Survey:
         self.rows += other.rows
         self.edges += other.edges
         self.labelled += other.labelled
+        self.weighty += other.weighty
         self.classes |= other.classes
         for vector, seen in other.lengths.items():
             self.lengths[vector] = seen | self.lengths.get(vector, {})
@@ -96,18 +98,32 @@ class Surveyor:
             self._refuse(rows, _nulls(rows["key"]), self.selection.key, "a null")
         if self.selection.spherical and (points := values["point"]) is not None:
             self._refuse_entries(rows, np.abs(points) > _DEGREES, "point", "a value out of range")
-        if self.standardises and (features := values["features"]) is not None:
-            found.moments = Moments.of(features)
+        weight = self._amounts(rows, "row_weight", self.selection.row_weight)
+        self._amounts(rows, "exposure", self.selection.exposure)
+        weighty = weight > 0
+        found.weighty = int(weighty.sum())
+        if self.standardises and found.weighty and (features := values["features"]) is not None:
+            counted = slice(None) if weighty.all() else weighty
+            found.moments = Moments.of(features[counted], weight[counted])
         if self.selection.label is not None:
             labels, given = rows["label"].to_numpy(), ~_nulls(rows["label"])
             fault = f"a label that is {_UNUSABLE} (null means no label)"
             self._refuse(rows, given & _unusable(labels), self.selection.label, fault)
-            found.labelled = int(given.sum())
+            found.labelled = int((given & weighty).sum())
             if self.classifies:
                 odd = given & ~np.isin(labels, (-1, 0, 1))
                 self._refuse(rows, odd, self.selection.label, "a class other than ±1 or 0/1")
                 found.classes = set(np.unique(labels[given]).tolist())
         return found
+
+    def _amounts(self, rows: pa.Table, name: str, column: str | None) -> Floats:
+        """A checked column that cannot be negative; ones if there is none."""
+        if column is None:
+            return np.ones(len(rows))
+        values = rows[name].to_numpy()
+        self._refuse(rows, _unusable(values), column, _BAD_VALUE)
+        self._refuse(rows, values < 0, column, "a negative value")
+        return values
 
     def _vector(self, rows: pa.Table, vector: str, found: Survey) -> Floats | None:
         """A checked vector column as a matrix; None if it is ragged, which `survey` reports."""
@@ -120,7 +136,8 @@ class Surveyor:
         if len(lengths) > 1:
             return None
         values = matrix(rows[vector], lengths[0])
-        self._refuse_entries(rows, _unusable(values), vector, _BAD_VALUE)
+        if not -LARGEST <= values.min(initial=0) <= values.max(initial=0) <= LARGEST:
+            self._refuse_entries(rows, _unusable(values), vector, _BAD_VALUE)
         return values
 
     def _check_edges(self, edges: pa.Table) -> None:

@@ -66,9 +66,10 @@ def matrix(column: pa.Array | pa.ChunkedArray, width: int) -> Floats:
 def vectors(x: Floats) -> pa.Array:
     """The rows of a matrix as a list column, null where a row is NaN."""
     missing = np.isnan(x).any(axis=1)
+    values = x[~missing] if missing.any() else x
     offsets = np.concatenate([[0], np.cumsum(~missing) * x.shape[1]])
     return pa.ListArray.from_arrays(
-        pa.array(offsets, pa.int32()), x[~missing].ravel(), mask=pa.array(missing)
+        pa.array(offsets, pa.int32()), values.ravel(), mask=pa.array(missing)
     )
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,14 +33,42 @@ class Block:
     cut_node: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # (k,) our end
     cut_block: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # (k,) the other block
     cut_weight: Floats = field(default_factory=lambda: np.empty(0))  # (k,)
+    cut_id: NDArray[Any] = field(default_factory=lambda: np.empty(0, np.int64))  # (k,) their end
+    row_weight: Floats | None = None  # (rows,)
+    # A warm start, in the solver's units.
+    start: Floats | None = None  # (n, p) NaN for a new node
+    start_duals: Floats | None = None  # (m, p) zero for a new edge
+    cut_start_duals: Floats | None = None  # (k, p) as if our end were the edge's src
 
+
+class Solution(NamedTuple):
+    """A block's share of a fit."""
+
+    x: Floats  # (n, p)
+    cluster: NDArray[Any]  # (n,) the smallest id in the cluster
+    duals: Floats  # (m, p)
+    cut_duals: Floats | None = None  # (k, p) as if our end were the edge's src
+    cut_fused: Mask | None = None  # (k,)
+
+
+class _Same(Enum):
+    #: What a step returns in place of a state that need not be written again.
+    UNCHANGED = "unchanged"
+
+
+UNCHANGED = _Same.UNCHANGED
 
 Mail = dict[int, Any]
 Step = Callable[[Block, Any, Mail], tuple[Any, Mail, Any]]
+Relay = Callable[[int, Mail], tuple[Mail, Any]]
 
 
 class Exchange(Protocol):
-    """Blocks that keep a state from round to round and send each other mail."""
+    """Blocks that keep a state from round to round and send each other mail.
+
+    State, mail and reports hold only plain values, arrays and this package's records. The caller's
+    steps depend on nothing but the reports, since a resumed run replays those.
+    """
 
     def round(self, step: Step) -> list[Any]:
         """Run `step(block, state, inbox) -> (state, outbox, report)` on every block.
@@ -47,4 +76,10 @@ class Exchange(Protocol):
         The state is None at first. An outbox is keyed by the receiving block's index (its own is
         allowed) and arrives in the next round, keyed by the sender's. The reports, which are small,
         come back in block order.
+        """
+
+    def relay(self, step: Relay) -> list[Any]:
+        """A round of `step(index, inbox) -> (outbox, report)` wherever there is mail.
+
+        It loads no block and no state.
         """

@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from nl_spark import losses
 from nl_spark.distributed import budget, exchange, partition
 from nl_spark.distributed.columns import Columns
-from nl_spark.distributed.exchange import SparkExchange, find_slots
+from nl_spark.distributed.engine import open_exchange
 from nl_spark.distributed.inputs import Selection
 from nl_spark.distributed.problem import Options, prepare
 from nl_spark.distributed.scales import Moments, Scales
@@ -31,10 +31,7 @@ def prepared(nodes, edges, blocks):
 
 
 def opened(nodes, edges, blocks):
-    problem = prepared(nodes, edges, blocks)
-    assignment = partition.assign_blocks(problem)
-    slots = find_slots(nodes.sparkSession, problem.blocks)
-    return SparkExchange(problem.packer.distribute(problem.table, assignment, slots), slots)
+    return open_exchange(prepared(nodes, edges, blocks))
 
 
 def blocks_of(posts):

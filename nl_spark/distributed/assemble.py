@@ -1,0 +1,166 @@
+"""Inside a task: turn rows of a stacked table, in any order, into a Block."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nl_spark._typing import Floats, Ints
+from nl_spark.checks import simple_edges
+from nl_spark.distributed.inputs import Selection, unstack
+from nl_spark.distributed.scales import Scales
+from nl_spark.distributed.survey import unknown_nodes
+from nl_spark.distributed.tasks import matrix
+from nl_spark.errors import SHOWN, InputError
+from nl_spark.solver.block import Block
+
+_OF_ROWS = ("id", "draw", "held_out", "label", "row_weight", "exposure")
+_OF_EDGES = ("id", "dst", "weight", "id_block", "dst_block")
+
+
+@dataclass(frozen=True)
+class Packer:
+    """What it takes to read a stacked table."""
+
+    selection: Selection
+    width: int  # of the features
+    size: int  # of x
+    scales: Scales | None
+    combine: str | None
+
+
+@dataclass
+class _Heap:
+    """Rows as they arrive. Their vectors are kept apart, so that they are copied only once."""
+
+    keys: list[pa.Table] = field(default_factory=list)
+    vectors: list[Floats] = field(default_factory=list)
+
+    def add(self, table: pa.Table, columns: tuple[str, ...], vectors: Floats | None) -> None:
+        self.keys.append(table.select([name for name in columns if name in table.column_names]))
+        if vectors is not None:
+            self.vectors.append(vectors)
+
+    def table(self) -> pa.Table:
+        table, self.keys = pa.concat_tables(self.keys).combine_chunks(), []
+        return table
+
+    def pour(self, into: Floats, places: Ints, sign: Floats | None = None) -> Floats:
+        """Move each vector to its place, or drop it if that is negative."""
+        end = len(places)
+        while self.vectors:
+            values = self.vectors.pop()
+            part = slice(end - len(values), end)
+            values = values if sign is None else values * sign[part, None]
+            found = places[part] >= 0
+            into[places[part][found]] = values if found.all() else values[found]
+            end = part.start
+        return into
+
+
+class Assembly:
+    """Takes the rows of one block, every edge with an end in it, and their warm starts."""
+
+    def __init__(self, packer: Packer, index: int = 0) -> None:
+        self.packer, self.index = packer, index
+        self.rows, self.edges, self.start_x, self.start_duals = (_Heap() for _ in range(4))
+
+    def add(self, table: pa.Table) -> None:
+        scales = self.packer.scales
+        if "start" in table.column_names and table["start"].null_count < len(table):
+            nodes, edges = unstack(table.filter(table["start"].is_valid()))
+            x = self._starts(nodes)
+            self.start_x.add(nodes, ("id",), x if scales is None else scales.to_standard(x))
+            self.start_duals.add(edges, ("id", "dst"), self._starts(edges))
+            table = table.filter(table["start"].is_null())
+        rows, edges = unstack(table)
+        features = matrix(rows["features"], self.packer.width)
+        self.rows.add(rows, _OF_ROWS, features if scales is None else scales.standardise(features))
+        self.edges.add(edges, _OF_EDGES, None)
+
+    def block(self) -> Block:
+        packer, index, selection = self.packer, self.index, self.packer.selection
+        rows, edges = self.rows.table(), self.edges.table()
+        order = pc.sort_indices(rows, [("id", "ascending"), ("draw", "ascending")]).to_numpy()
+        rows, rank = rows.take(order), np.empty(len(order), np.int64)
+        rank[order] = np.arange(len(order))
+        features = self.rows.pour(np.empty((len(rank), packer.width)), rank)
+
+        # `known` also has the far ends of cut edges; a place in it ranks an id.
+        ends = [rows["id"], edges["id"], edges["dst"]]
+        known = pc.unique(pa.concat_arrays([end.combine_chunks() for end in ends])).sort()
+        observed, src, dst = (_places(end, known) for end in ends)
+        ids = known.to_numpy(zero_copy_only=False)
+        home = np.full(len(ids), index)
+        if "id_block" in edges.column_names:
+            home[src], home[dst] = edges["id_block"].to_numpy(), edges["dst_block"].to_numpy()
+        ours = home == index
+        if (unknown := ours & (np.bincount(observed, minlength=len(ids)) == 0)).any():
+            raise unknown_nodes(ids[unknown][: SHOWN + 1].tolist(), selection)
+        place = np.cumsum(ours) - 1
+
+        src, dst, weight = simple_edges(
+            ids, src, dst, edges["weight"].to_numpy(), packer.combine, selection.weight_title
+        )
+        crossing = ours[src] != ours[dst]
+        inner, cut = np.flatnonzero(~crossing), np.flatnonzero(crossing)
+        cut = cut[np.argsort(home[np.where(ours[src], dst, src)[cut]], kind="stable")]
+        near, far = (np.where(ours[src[cut]], a[cut], b[cut]) for a, b in [(src, dst), (dst, src)])
+
+        warm: dict[str, Any] = {}
+        if self.start_x.keys:
+            at = _places(self.start_x.table()["id"], known)
+            x = np.full((place[-1] + 1, packer.size), np.nan)
+            duals = self._duals(known, np.append(src[inner], near), np.append(dst[inner], far))
+            warm = dict(
+                start=self.start_x.pour(x, np.where((at >= 0) & ours[at], place[at], -1)),
+                start_duals=duals[: len(inner)],
+                cut_start_duals=duals[len(inner) :],
+            )
+
+        labels, row_weight = (
+            np.array(rows[name].to_numpy()) if name in rows.column_names else None
+            for name in ("label", "row_weight")
+        )
+        return Block(
+            ids=ids[ours],
+            node=place[observed],
+            features=features,
+            labels=labels,
+            held_out=rows["held_out"].to_numpy(),
+            row_weight=row_weight,
+            src=place[src[inner]],
+            dst=place[dst[inner]],
+            weight=weight[inner],
+            index=index,
+            cut_node=place[near],
+            cut_block=home[far],
+            cut_weight=weight[cut],
+            cut_id=ids[far],
+            **warm,
+        )
+
+    def _starts(self, table: pa.Table) -> Floats:
+        size = self.packer.size
+        if odd := set(pc.unique(pc.list_value_length(table["start"])).to_pylist()) - {size}:
+            raise InputError(f"the warm start has x of length {odd.pop()}, but this fit has {size}")
+        return matrix(table["start"], size)
+
+    def _duals(self, known: pa.Array, tail: Ints, head: Ints) -> Floats:
+        """The earlier dual of each edge from tail to head (places in `known`), or zero."""
+
+        def key(a: Ints, b: Ints) -> Ints:
+            return np.minimum(a, b) * len(known) + np.maximum(a, b)
+
+        old = self.start_duals.table()
+        src, dst = _places(old["id"], known), _places(old["dst"], known)
+        edge = _places(pa.array(key(src, dst)), pa.array(key(tail, head)))
+        sign = np.where(np.append(tail, 0)[edge] == src, 1.0, -1.0)
+        return self.start_duals.pour(np.zeros((len(tail), self.packer.size)), edge, sign)
+
+
+def _places(values: pa.Array | pa.ChunkedArray, among: pa.Array) -> Ints:
+    """Where each value stands, or -1."""
+    return np.asarray(pc.index_in(values, among).fill_null(-1)).astype(np.int64)

@@ -1,0 +1,43 @@
+"""A warm start: an earlier solution, as rows that travel to the blocks beside the input."""
+
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame
+
+from nl_spark.distributed.inputs import widened
+from nl_spark.distributed.places import Geometry
+from nl_spark.distributed.scales import Scales
+
+
+@dataclass(frozen=True)
+class Start:
+    """Nodes and edges that the new graph lacks are ignored."""
+
+    nodes: DataFrame  # id, x (original units)
+    edges: DataFrame | None = None  # src, dst, dual, as an Outcome has them
+    scales: Scales | None = None
+    geometry: Geometry | None = None
+
+    def rule(self, asked: Geometry) -> Geometry:
+        """The rule that was asked for, with the earlier scale of lengths if it is the same rule."""
+        old = self.geometry
+        if old is None or not asked.weighting.needs_scale:
+            return asked
+        same = replace(old, dimensions=asked.dimensions) == replace(
+            asked, weighting=replace(asked.weighting, scale=old.weighting.scale)
+        )
+        return replace(asked, weighting=old.weighting) if same else asked
+
+    def rows(self, id_type: str) -> DataFrame:
+        """(id, dst, is_edge, start): an x, or the dual of the edge from id to dst."""
+
+        def as_id(column: str) -> str:  # text matches an integer only digit for digit
+            cast = f"try_cast({column} as {widened(id_type)})"
+            return f"if(string({cast}) = string({column}), {cast}, null)"
+
+        rows = self.nodes.selectExpr(f"{as_id('id')} as id", "false as is_edge", "x as start")
+        if self.edges is not None:
+            ends = f"{as_id('src')} as id", f"{as_id('dst')} as dst"
+            edges = self.edges.selectExpr(*ends, "true as is_edge", "dual as start")
+            rows = rows.unionByName(edges.where("dst is not null"), allowMissingColumns=True)
+        return rows.where("id is not null and start is not null")
