@@ -9,12 +9,14 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
+from nl_spark import progress
 from nl_spark._typing import Floats, Ints
 from nl_spark.checks import check_classes, check_finite, refuse, simple_edges
 from nl_spark.errors import ConvergenceWarning, InputError
 from nl_spark.losses import Loss
 from nl_spark.penalties import Norm, Penalty
 from nl_spark.solver import Block, Plan, Solver, Summary, choose, follow
+from nl_spark.solver.rows import check_weights, per_exposure
 
 HELD_OUT = 0.2
 MOST_NODES = 2**31 - 1
@@ -43,6 +45,8 @@ def solve(
     lam: float | None = None,
     clusters: int | None = None,
     node: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
     penalty: Penalty | None = None,
     tol: float = 1e-6,
     max_iter: int | None = None,
@@ -61,6 +65,8 @@ def solve(
         lam: the penalty's strength. Without it and `clusters`, held-out rows choose it.
         clusters: search for a lambda that gives this many clusters.
         node: (rows,) the node of each row. By default row i is node i.
+        weights: (rows,) the factor of each row's cost. Zero leaves the row out.
+        exposure: (rows,) for the Poisson loss: the time or size over which each row counted.
         penalty: from `nl_spark.penalties`; by default the Euclidean norm.
         tol: the relative duality gap to reach.
         max_iter: the most passes over the edges at one lambda.
@@ -75,10 +81,12 @@ def solve(
     array([0, 0, 2, 2])
     """
     plan = Plan(loss, penalty or Norm(), lam=lam, clusters=clusters, tol=tol, max_iter=max_iter)
-    solver = Solver(plan, _block(loss, adjacency, features, labels, node, combine, hold_out, seed))
+    rows = (features, labels, node, weights, exposure)
+    solver = Solver(plan, _block(loss, adjacency, *rows, combine, hold_out, seed))
     if warm_start is not None:
         solver.full.resume(warm_start.x, warm_start.duals)
-    *trials, summary = choose(solver, plan)
+    with progress.shown():
+        *trials, summary = choose(solver, plan)
     return _fit(solver, summary, trials)
 
 
@@ -91,6 +99,8 @@ def solve_path(
     lams: Sequence[float] | None = None,
     growth: float = 2.0,
     node: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
     penalty: Penalty | None = None,
     tol: float = 1e-6,
     max_iter: int | None = None,
@@ -105,7 +115,8 @@ def solve_path(
     arguments are those of `solve`.
     """
     plan = Plan(loss, penalty or Norm(), lams=lams, growth=growth, tol=tol, max_iter=max_iter)
-    solver = Solver(plan, _block(loss, adjacency, features, labels, node, combine, hold_out, seed))
+    rows = (features, labels, node, weights, exposure)
+    solver = Solver(plan, _block(loss, adjacency, *rows, combine, hold_out, seed))
     return (_fit(solver, summary, []) for summary in follow(solver, plan))
 
 
@@ -124,6 +135,8 @@ def _block(
     features: ArrayLike,
     labels: ArrayLike | None,
     node: ArrayLike | None,
+    weights: ArrayLike | None,
+    exposure: ArrayLike | None,
     combine: str | None,
     hold_out: str | None,
     seed: int,
@@ -140,7 +153,15 @@ def _block(
         raise InputError(f"features must have shape (rows, d), not {data.shape}")
     owner = _owners(node, len(data), n)
     check_finite(data, owner, "features")
-    targets = _targets(loss, labels, owner)
+    targets, factors = _targets(loss, labels, owner), None
+    if weights is not None:
+        factors = _per_row("weights", weights, owner)
+        check_weights(factors, owner, "weights")
+    if exposure is not None:
+        if targets is None or not loss.exposed:
+            raise InputError("an exposure goes with the Poisson loss only")
+        spans = _per_row("exposure", exposure, owner)
+        targets, factors = per_exposure(targets, factors, spans, owner, "exposure")
 
     if hold_out not in ("nodes", "rows", None):
         raise InputError(f"hold_out must be 'nodes' or 'rows', not {hold_out!r}")
@@ -152,10 +173,10 @@ def _block(
     if (np.diff(owner) < 0).any():
         order = np.argsort(owner, kind="stable")
         owner, data, held_out = owner[order], data[order], held_out[order]
-        targets = None if targets is None else targets[order]
+        targets, factors = (None if a is None else a[order] for a in (targets, factors))
     weight = _numbers("adjacency", edges.data)
     src, dst, weight = simple_edges(ids, edges.row, edges.col, weight, combine)
-    return Block(ids, owner, data, targets, held_out, src, dst, weight)
+    return Block(ids, owner, data, targets, held_out, src, dst, weight, row_weight=factors)
 
 
 def _numbers(name: str, values: Any) -> Floats:
@@ -163,6 +184,13 @@ def _numbers(name: str, values: Any) -> Floats:
         return np.asarray(values.toarray() if sp.issparse(values) else values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers in rows of equal length ({error})") from None
+
+
+def _per_row(name: str, values: ArrayLike, owner: Ints) -> Floats:
+    numbers = _numbers(name, values)
+    if numbers.shape != owner.shape:
+        raise InputError(f"{name} must have shape {owner.shape}, not {numbers.shape}")
+    return numbers
 
 
 def _owners(node: ArrayLike | None, rows: int, n: int) -> Ints:
@@ -183,9 +211,7 @@ def _targets(loss: Loss, labels: ArrayLike | None, owner: Ints) -> Floats | None
         raise InputError(f"the loss {type(loss).__name__} {need}")
     if labels is None:
         return None
-    targets = _numbers("labels", labels)
-    if targets.shape != owner.shape:
-        raise InputError(f"labels must have shape {owner.shape}, not {targets.shape}")
+    targets = _per_row("labels", labels, owner)
     check_finite(np.where(np.isnan(targets), 0, targets)[:, None], owner, "labels")
     if loss.classifies:
         check_classes(targets, owner)

@@ -1,6 +1,8 @@
-"""Making a loss or a penalty from its name."""
+"""Making a loss or a penalty from its name, and checking its settings."""
 
+import math
 from dataclasses import fields
+from numbers import Real
 from typing import Any, TypeVar
 
 from nl_spark.errors import InputError
@@ -18,3 +20,15 @@ def build(kind: str, classes: dict[str, type[T]], name: str, options: dict[str, 
     if unknown:
         raise InputError(f"the {name} {kind} takes no {' or '.join(unknown)}")
     return classes[name](**given)
+
+
+def require_non_negative(name: str, value: object) -> None:
+    """Refuse a setting that is not a finite number of zero or more."""
+    if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        raise InputError(f"{name} must be a finite number of zero or more, not {value!r}")
+
+
+def require_positive(name: str, value: object) -> None:
+    """Refuse a setting that is not a finite number above zero."""
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise InputError(f"{name} must be a finite positive number, not {value!r}")

@@ -17,6 +17,7 @@ LOSSES = [
     losses.Hinge(ridge=0),
     losses.Logistic(ridge=0.3),
 ]
+EVERY_LOSS = [*LOSSES, losses.Huber(0.3, delta=0.5), losses.Huber(0), losses.Poisson(ridge=0.3)]
 
 
 def random_problem(loss, seed, n=30, rows=3, degree=4, unlabelled=0.2):
@@ -28,8 +29,17 @@ def random_problem(loss, seed, n=30, rows=3, degree=4, unlabelled=0.2):
     if loss.supervised:
         labels = features @ rng.normal(size=2) + rng.normal(size=len(node))
         labels = np.sign(labels) if loss.classifies else labels
+        labels = rng.poisson(np.exp(1 + labels / 2)) * 1.0 if loss.exposed else labels
         labels[1:][rng.random(len(node) - 1) < unlabelled] = np.nan
     return dict(loss=loss, adjacency=adjacency, features=features, labels=labels, node=node)
+
+
+def weighted(problem, seed=0):
+    """Add weights over two orders of magnitude, a tenth of them zero."""
+    rng, rows = np.random.default_rng(seed), len(problem["features"])
+    weights = 10 ** rng.uniform(-1, 1, rows)
+    weights[1:][rng.random(rows - 1) < 0.1] = 0
+    return {**problem, "weights": weights}
 
 
 def blobs(n, seed=0, centres=4):

@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
+from scipy.special import xlogy
 
 
 def edges_of(adjacency):
@@ -15,38 +16,69 @@ def edges_of(adjacency):
     return upper.row, upper.col, upper.data
 
 
-def total_cost(loss, x, features, labels, node):
+def total_cost(loss, x, features, labels, node, weights=None, exposure=None):
     """Write a built-in loss from its definition."""
-    if labels is not None:
-        known = ~np.isnan(labels)
-        features, labels, node = features[known], labels[known], node[known]
-    seen = np.unique(node)
-    if loss.name == "squared-distance":
-        return cp.sum_squares(x[node] - features) / 2
-    if loss.name == "absolute-distance":
-        return cp.sum(cp.abs(x[node] - features))
-    if loss.name == "sparse-distance":
-        return cp.sum_squares(x[node] - features) + loss.mu * cp.sum(cp.norm(x[seen], axis=1))
+    ones = np.ones(len(node))
+    weights, exposure = (ones if a is None else np.asarray(a, float) for a in (weights, exposure))
+    known = (weights > 0) & (exposure > 0) & (labels is None or ~np.isnan(labels))
+    features, node, weights, exposure = (a[known] for a in (features, node, weights, exposure))
+    seen, root = np.unique(node), np.sqrt(weights)
+    if labels is None:
+        offsets = x[node] - features
+        if loss.name == "absolute-distance":
+            return cp.sum(weights @ cp.abs(offsets))
+        squares = cp.sum_squares(cp.multiply(root[:, None], offsets))
+        if loss.name == "squared-distance":
+            return squares / 2
+        return squares + loss.mu * cp.sum(cp.norm(x[seen], axis=1))
+    labels = labels[known]
     fitted = cp.sum(cp.multiply(x[node], np.column_stack([features, np.ones(len(node))])), axis=1)
     ridge = loss.ridge * cp.sum_squares(x[seen, :-1])
     if loss.name == "least-squares":
-        return cp.sum_squares(fitted - labels) + ridge
+        return cp.sum_squares(cp.multiply(root, fitted - labels)) + ridge
+    if loss.name == "huber":
+        return weights @ cp.huber(fitted - labels, loss.delta) + ridge
+    if loss.name == "poisson":
+        log_mean = fitted + np.log(exposure)
+        half = cp.exp(log_mean) - labels + xlogy(labels, labels) - cp.multiply(labels, log_mean)
+        return 2 * weights @ half + ridge
     margin = cp.multiply(np.where(labels > 0, 1, -1), fitted)
     rows = {"hinge": cp.pos(1 - margin), "logistic": cp.logistic(-margin)}[loss.name]
-    return cp.sum(rows) + ridge
+    return weights @ rows + ridge
 
 
-def formulate(loss, adjacency, features, labels=None, *, lam, node=None):
+def edge_costs(penalty, d):
+    """Write a built-in penalty from its definition."""
+    name = "norm" if penalty is None else penalty.name
+    if name == "l1":
+        return cp.sum(cp.abs(d), axis=1)
+    if name == "squared":
+        return cp.sum(cp.square(d), axis=1)
+    return cp.huber(cp.norm(d, axis=1), penalty.knee) if name == "huber" else cp.norm(d, axis=1)
+
+
+def formulate(loss, adjacency, features, labels=None, *, lam, node=None, penalty=None, **per_row):
     """Return the objective and its variable."""
     features = np.asarray(features, float).reshape(len(features), -1)
     labels = None if labels is None else np.asarray(labels, float)
     node = np.arange(len(features)) if node is None else np.asarray(node)
     x = cp.Variable((adjacency.shape[0], features.shape[1] + loss.linear))
     src, dst, weight = edges_of(adjacency)
-    total = total_cost(loss, x, features, labels, node)
+    total = total_cost(getattr(loss, "loss", loss), x, features, labels, node, **per_row)
     if lam and len(src):
-        total += (lam * weight) @ cp.norm(x[src] - x[dst], axis=1)
+        total += (lam * weight) @ edge_costs(penalty, x[src] - x[dst])
     return total, x
+
+
+def constraints_on(x, loss):
+    """Write the bounds and the sharing of a `Constrained` loss, whose bounds are by place."""
+    if not hasattr(loss, "shared"):
+        return []
+    return [
+        *(x[:, place] >= bound for place, bound in dict(loss.lower or {}).items()),
+        *(x[:, place] <= bound for place, bound in dict(loss.upper or {}).items()),
+        *(x[1:, place] == x[:-1, place] for place in loss.shared),
+    ]
 
 
 def objective_at(x, *problem, **options):
@@ -56,12 +88,12 @@ def objective_at(x, *problem, **options):
     return float(total.value)
 
 
-def reference(*problem, **options):
+def reference(loss, *problem, **options):
     """Return the least objective and an x that attains it."""
-    total, x = formulate(*problem, **options)
+    total, x = formulate(loss, *problem, **options)
     for tol in (1e-11, 1e-9, 1e-8):
         try:
-            whole = cp.Problem(cp.Minimize(total))
+            whole = cp.Problem(cp.Minimize(total), constraints_on(x, loss))
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # it may stop just short of 1e-11
                 whole.solve(cp.CLARABEL, tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)

@@ -4,11 +4,13 @@ from typing import Any
 
 from nl_spark import registry
 from nl_spark.losses.absolute_distance import AbsoluteDistance
-from nl_spark.losses.base import Costs, Loss, Rows
+from nl_spark.losses.base import Costs, LinearLoss, Loss, Rows
 from nl_spark.losses.cvxpy_cost import Cvxpy
 from nl_spark.losses.hinge import Hinge
+from nl_spark.losses.huber import Huber
 from nl_spark.losses.least_squares import LeastSquares
 from nl_spark.losses.logistic import Logistic
+from nl_spark.losses.poisson import Poisson
 from nl_spark.losses.prox_cost import Prox
 from nl_spark.losses.sparse_distance import SparseDistance
 from nl_spark.losses.squared_distance import SquaredDistance
@@ -19,9 +21,12 @@ __all__ = [
     "Costs",
     "Cvxpy",
     "Hinge",
+    "Huber",
     "LeastSquares",
+    "LinearLoss",
     "Logistic",
     "Loss",
+    "Poisson",
     "Prox",
     "Rows",
     "SparseDistance",
@@ -31,7 +36,16 @@ __all__ = [
 
 NAMES: dict[str, type[Loss]] = {
     str(loss.name): loss
-    for loss in (SquaredDistance, AbsoluteDistance, SparseDistance, LeastSquares, Hinge, Logistic)
+    for loss in (
+        SquaredDistance,
+        AbsoluteDistance,
+        SparseDistance,
+        LeastSquares,
+        Huber,
+        Poisson,
+        Hinge,
+        Logistic,
+    )
 }
 
 

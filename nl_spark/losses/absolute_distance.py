@@ -7,8 +7,9 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
 from nl_spark.kinks import Kinks, Smooth
-from nl_spark.losses.base import ALL, Costs, Loss, Rows, admit_to_box
-from nl_spark.vectors import sums
+from nl_spark.losses.base import ALL, Costs, Loss, Rows
+from nl_spark.losses.domains import admit_to_box
+from nl_spark.vectors import dots, sums
 
 
 @dataclass(frozen=True)
@@ -18,53 +19,53 @@ class AbsoluteDistance(Loss):
     name = "absolute-distance"
 
     def bind(self, rows: Rows) -> Costs:
-        return _Costs(rows)
+        return _Costs(self, rows)
 
 
 class _Costs(Costs):
     has_conjugate = True
 
-    def __init__(self, rows: Rows) -> None:
-        self.n, self.p = rows.n, rows.features.shape[1]
-        self.rows = rows
+    def __init__(self, loss: Loss, rows: Rows) -> None:
+        super().__init__(loss, rows)
         # Coordinates are independent, so each is sorted by itself within each node.
-        self.knots = rows.features
+        self.knots, self.weight = rows.features, np.repeat(rows.weight[:, None], self.p, axis=1)
         if rows.count.max() > 1:
             node = np.broadcast_to(rows.node[:, None], self.knots.shape)
-            self.knots = np.take_along_axis(self.knots, np.lexsort((self.knots, node), axis=0), 0)
+            order = np.lexsort((self.knots, node), axis=0)
+            self.knots, self.weight = np.take_along_axis(self.knots, order, 0), rows.weight[order]
+        #: The cost's slope just above each knot.
+        self.slope = np.empty(self.knots.shape)
+        _slopes(rows.start, rows.mass, self.weight, self.slope)
 
     def value(self, x: Floats) -> Floats:
-        return self.rows.total(np.abs(x[self.rows.node] - self.knots).sum(axis=1))
+        return self.rows.total(dots(self.weight, np.abs(x[self.rows.node] - self.knots)))
 
     def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
-        _prox(self.rows.start[nodes.start :], self.knots, v, rho, out)
+        start, mass = self.rows.start[nodes.start :], self.rows.mass[nodes]
+        _prox(start, mass, self.knots, self.slope, v, rho, out)
 
     def minimiser(self) -> Floats:
-        start, seen = self.rows.start, self.rows.count > 0
-        twice_middle = (start[:-1] + start[1:] - 1)[seen]
-        x = np.zeros((self.n, self.p))
-        x[seen] = (self.knots[twice_middle // 2] + self.knots[(twice_middle + 1) // 2]) / 2
+        rows, x = self.rows, np.zeros((self.n, self.p))
+        seen = rows.count > 0
+        for falling in (self.slope < 0, self.slope <= 0):  # the two ends of the medians
+            place = rows.start[:-1, None] + sums(falling, rows.node, self.n).astype(np.int64)
+            x[seen] += np.take_along_axis(self.knots, place[seen], 0) / 2
         return x
 
     def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
-        reach = self.rows.count[:, None]
+        reach = self.rows.mass[:, None]
         return admit_to_box(s, -reach, reach, cell, k)
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         offset = x[self.rows.node] - self.knots
-        return self.rows.total((np.abs(offset) - self._split(s) * offset).sum(axis=1))
-
-    def merged(self, group: Ints, k: int) -> Costs:
-        return _Costs(self.rows.merged(group, k))
+        return self.rows.total((self.weight * np.abs(offset) - self._split(s) * offset).sum(axis=1))
 
     def smooth(self, x: Floats, s: Floats) -> Smooth:
-        return _Smooth(self, Kinks(np.ones(self.knots.size), self._split(s).reshape(-1, 1)))
+        return _Smooth(self, Kinks(self.weight.ravel(), self._split(s).reshape(-1, 1)))
 
     def _split(self, s: Floats) -> Floats:
-        """Share the slopes among the knots: +1 for the lowest ones and −1 for the highest."""
-        node = self.rows.node
-        rank = (np.arange(len(node)) - self.rows.start[node])[:, None]
-        return np.clip((s + self.rows.count[:, None])[node] - 2 * rank - 1, -1, 1)
+        """Share the slopes among the knots: +weight for the lowest ones, −weight for the rest."""
+        return np.clip(s[self.rows.node] - self.slope + self.weight, -self.weight, self.weight)
 
 
 @dataclass
@@ -91,19 +92,27 @@ class _Smooth(Smooth):
 
 
 @kernel
-def _prox(start: Ints, knots: Floats, v: Floats, rho: Floats, out: Floats) -> None:
+def _slopes(start: Ints, mass: Floats, weight: Floats, slope: Floats) -> None:
+    for i in range(len(mass)):
+        for r in range(start[i], start[i + 1]):
+            for k in range(weight.shape[1]):
+                slope[r, k] = (slope[r - 1, k] if r > start[i] else -mass[i]) + 2 * weight[r, k]
+
+
+@kernel
+def _prox(
+    start: Ints, mass: Floats, knots: Floats, slope: Floats, v: Floats, rho: Floats, out: Floats
+) -> None:
     for i in range(len(v)):
         first, end = start[i], start[i + 1]
         step = 1 / rho[i]
         for k in range(v.shape[1]):
-            # Bisect for the first knot r that is not below the answer; the slope just under it
-            # is (r − first) − (end − r).
             r, above = first, end
-            while r < above:
+            while r < above:  # bisect for the first knot r that is not below the answer
                 middle = (r + above) // 2
-                if knots[middle, k] < v[i, k] - step * (2 * middle + 2 - first - end):
+                if knots[middle, k] < v[i, k] - step * slope[middle, k]:
                     r = middle + 1
                 else:
                     above = middle
-            free = v[i, k] - step * (2 * r - first - end)
+            free = v[i, k] - step * (slope[r - 1, k] if r > first else -mass[i])
             out[i, k] = min(free, knots[r, k]) if r < end else free

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +11,8 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.errors import InputError
 from nl_spark.kinks import Smooth
-from nl_spark.vectors import norms, ratio, sorting, sums, totals
+from nl_spark.registry import require_non_negative
+from nl_spark.vectors import sorting, totals
 
 ALL = slice(0, None)
 
@@ -25,7 +25,7 @@ class Rows:
     features: Floats  # (rows, d)
     labels: Floats | None  # (rows,)
     copies: Floats  # (n,) how often each node pays the terms that count once per node, like ridge
-    weight: Floats  # (rows,) how many rows each stands for; 1 unless its loss condensed them
+    weight: Floats  # (rows,) positive: the factor of each row's cost
 
     @property
     def n(self) -> int:
@@ -49,6 +49,10 @@ class Rows:
     def total(self, per_row: Floats) -> Floats:
         """Sum a number per row over each node."""
         return totals(per_row, self.node, self.n)
+
+    def weighted(self, per_row: Floats) -> Floats:
+        """Sum a number per row, times the row's weight, over each node."""
+        return self.total(self.weight * per_row)
 
     def merged(self, group: Ints, k: int) -> "Rows":
         """Give the rows of node i to node group[i] of k; those of a group past k are dropped."""
@@ -83,14 +87,16 @@ class NodeError(InputError):
 class Costs(ABC):
     """The convex costs f_i of n nodes on vectors of p numbers. A node with no row costs nothing."""
 
-    n: int
-    p: int
     #: Whether `admissible` and `fenchel` exist, and with them a duality gap. f_i must then be >= 0.
     has_conjugate = False
     #: Whether threads may run `prox` on different nodes at once.
     compiled = True
     #: None or one number a row that speed up later calls. Updated in place; may be restored.
     memory: Floats = np.empty(0)
+
+    def __init__(self, loss: "Loss", rows: Rows) -> None:
+        self.loss, self.rows = loss, rows
+        self.n, self.p = rows.n, loss.entries(rows.features.shape[1])
 
     @abstractmethod
     def value(self, x: Floats) -> Floats:
@@ -129,7 +135,8 @@ class Costs(ABC):
 
     def merged(self, group: Ints, k: int) -> "Costs | None":
         """Return the sum of the costs in each of k groups, up to constants, if it can be formed."""
-        return None
+        loss = self.loss
+        return loss.bind(loss.merge(self.rows, group, k)) if loss.additive else None
 
     def smooth(self, x: Floats, s: Floats) -> Smooth | None:
         """Return the costs as Newton's method sees them, if it can, starting at x with slopes s."""
@@ -150,12 +157,18 @@ class Loss(ABC):
     linear: ClassVar[bool] = False
     #: Whether labels are two classes, written ±1 or 0/1.
     classifies: ClassVar[bool] = False
+    #: Whether labels are counts that may come with an exposure.
+    exposed: ClassVar[bool] = False
     #: Whether binding merged rows gives the sum of the merged nodes' costs.
     additive: ClassVar[bool] = True
 
     @abstractmethod
     def bind(self, rows: Rows) -> Costs:
         """Return the costs of the nodes that these rows observe."""
+
+    def entries(self, d: int) -> int:
+        """Return the length of x, given d features."""
+        return d + self.linear
 
     def merge(self, rows: Rows, group: Ints, k: int) -> Rows:
         """Return few rows that cost what `rows.merged(group, k)` do, up to a constant."""
@@ -166,34 +179,22 @@ class Loss(ABC):
         value = np.einsum("ij,ij->i", x[:, :-1], features) + x[:, -1]
         return np.heaviside(value, 0.0) if self.classifies else value
 
+    def may_centre(self, d: int) -> bool:
+        """Tell whether shifting the d features, which moves the intercept, keeps the meaning."""
+        return True
 
-def require_non_negative(name: str, value: object) -> None:
-    """Refuse a setting that is not a finite number of zero or more."""
-    if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
-        raise InputError(f"{name} must be a finite number of zero or more, not {value!r}")
-
-
-def rounding(size: Floats, cell: Ints, k: int) -> Floats:
-    """Return the imbalance that rounding alone may leave in cells of slopes of these sizes."""
-    return 1e-13 * (np.bincount(cell, size, k) + size.mean())
+    def in_units(self, scale: Floats) -> "Loss":
+        """Return the loss for features that are divided by `scale` (d,)."""
+        return self
 
 
-def admit_to_box(s: Floats, low: Floats, high: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
-    """Serve `Costs.admissible` where the conjugates are finite on boxes, which may be unbounded."""
-    clipped = np.clip(s, low, high)
-    excess = sums(s - clipped, cell, k)
-    wanted = excess[cell]
-    room = np.minimum(np.where(wanted > 0, high - clipped, clipped - low), np.abs(wanted))
-    capacity = sums(room, cell, k)
-    share = np.clip(ratio(excess, capacity), -1, 1)
-    return clipped + room * share[cell], (np.abs(excess) - capacity).max(axis=1) <= rounding(
-        norms(s), cell, k
-    )
+@dataclass(frozen=True)
+class LinearLoss(Loss):
+    """A loss of each row's label and its score w·a + b, plus ridge ‖w‖² once; x is w, then b."""
 
+    supervised = True
+    linear = True
+    ridge: float = 0.03
 
-def admit_to_observed(s: Floats, rows: Rows, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
-    """Serve `Costs.admissible` where only the nodes without rows have a restricted conjugate."""
-    if rows.count.all():
-        return None
-    reach = np.where(rows.count > 0, np.inf, 0.0)[:, None]
-    return admit_to_box(s, -reach, reach, cell, k)
+    def __post_init__(self) -> None:
+        require_non_negative("ridge", self.ridge)

@@ -9,19 +9,21 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints
 from nl_spark.errors import InputError
-from nl_spark.losses.base import ALL, Costs, Loss, NodeError, Rows
+from nl_spark.losses.base import ALL, Costs, NodeError, Rows
+from nl_spark.losses.own import OwnLoss
 
 # ADMM cannot be more accurate than its steps, and Clarabel's defaults leave x loose by 1e-4.
 _ACCURATE = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
 
 
 @dataclass(frozen=True)
-class Cvxpy(Loss):
+class Cvxpy(OwnLoss):
     """A convex cost written as `cost(x, features)`, or `cost(x, features, labels)` if `supervised`.
 
     x is a variable of `size` numbers, by default as many as there are features; features (rows, d)
     and labels (rows,) hold one node's rows. The function returns an expression, or an expression
-    and a list of constraints, and may make variables of its own.
+    and a list of constraints, and may make variables of its own. If `weighted`, it also gets the
+    rows' weights (rows,), as its last argument.
 
     The data arrive as parameters, so one problem serves all nodes with as many rows. A cost that
     CVXPY cannot re-solve that way gets NumPy arrays instead, and a problem for each node.
@@ -30,9 +32,10 @@ class Cvxpy(Loss):
     cost: Callable[..., Any]
     size: int | None = None
     supervised: bool = False
-    additive = False
+    weighted: bool = False
 
     def bind(self, rows: Rows) -> Costs:
+        self.check_weights(rows)
         return _Costs(self, rows)
 
 
@@ -70,14 +73,14 @@ class _Program:
 
 class _Costs(Costs):
     compiled = False
+    loss: Cvxpy
 
     def __init__(self, loss: Cvxpy, rows: Rows) -> None:
         try:
             import cvxpy  # noqa: F401
         except ImportError as error:
             raise InputError("a CVXPY cost needs the cvxpy package on every worker") from error
-        self.n, self.p = rows.n, loss.size or rows.features.shape[1]
-        self.loss, self.rows = loss, rows
+        super().__init__(loss, rows)
         self.seen: Ints = np.flatnonzero(rows.count)
         self.by_shape: dict[int, _Program | None] = {}
         self.by_node: dict[int, _Program] = {}
@@ -116,7 +119,8 @@ class _Costs(Costs):
     def _program(self, i: int) -> _Program:
         """Return node i's problem, holding its data."""
         own = slice(*self.rows.start[i : i + 2])
-        data = [a[own] for a in (self.rows.features, self.rows.labels) if a is not None]
+        weight = self.rows.weight if self.loss.weighted else None
+        data = [a[own] for a in (self.rows.features, self.rows.labels, weight) if a is not None]
         count = len(data[0])
         if count not in self.by_shape:
             self.by_shape[count] = self._parametrised(data)

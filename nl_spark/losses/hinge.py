@@ -8,22 +8,25 @@ import numpy as np
 from nl_spark._typing import Floats
 from nl_spark.jit import inline, kernel
 from nl_spark.kinks import Kinks
-from nl_spark.losses.base import Costs, Rows
-from nl_spark.losses.margin import MarginCosts, MarginLoss, ascend
+from nl_spark.losses.ascent import ascend
+from nl_spark.losses.base import Costs, LinearLoss, Rows
+from nl_spark.losses.row_costs import MarginCosts
 
 
 @dataclass(frozen=True)
-class Hinge(MarginLoss):
+class Hinge(LinearLoss):
     """The sum of max(0, 1 − y (w·a + b)) over a node's rows, plus ridge ‖w‖² once."""
 
     name = "hinge"
+    classifies = True
+    ridge: float = 0.01
 
     def bind(self, rows: Rows) -> Costs:
-        return _Costs(rows, self.ridge)
+        return _Costs(self, rows)
 
 
 @inline
-def _best_pull(rest: float, give: float, _: float) -> float:
+def _best_pull(rest: float, give: float, _pull: float, _label: float, _setting: float) -> float:
     return min(max((1 - rest) / give, 0.0), 1.0)
 
 
@@ -33,6 +36,7 @@ def _ascend(*arrays: Any) -> None:
 
 
 class _Costs(MarginCosts):
+    kinked = True
     certain = 1.0
     ascend = staticmethod(_ascend)
 
@@ -43,12 +47,10 @@ class _Costs(MarginCosts):
         return self.row_loss(margin) - pull * (1 - margin)
 
     def row_expansion(self, margin: Floats, level: float) -> tuple[Floats, Floats]:
-        slope, stiffness = self._kinks().expand(1 - margin[:, None], level, np.ones(len(margin)))
+        kinks = Kinks(np.full(len(margin), 0.5), self.pull[:, None] - 0.5)  # r⁺ is r/2 + |r|/2
+        slope, stiffness = kinks.expand(1 - margin[:, None], level, np.ones(len(margin)))
         return slope.ravel() + 0.5, stiffness.ravel()
 
     def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        return self._kinks().surplus(1 - self.margins(at)[:, None], level, np.ones(len(self.pull)))
-
-    def _kinks(self) -> Kinks:
-        """max(0, r) is r / 2 + |r| / 2."""
-        return Kinks(np.full(len(self.pull), 0.5), self.pull[:, None] - 0.5)
+        kinks = Kinks(self.rows.weight / 2, self.pull[:, None])
+        return kinks.surplus(1 - self.scores(at)[:, None], level, np.ones(len(self.pull)))

@@ -8,37 +8,24 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.kinks import Smooth
-from nl_spark.losses.base import (
-    ALL,
-    Costs,
-    Loss,
-    Rows,
-    admit_to_observed,
-    require_non_negative,
-    rounding,
-)
+from nl_spark.losses.base import ALL, Costs, LinearLoss, Rows
+from nl_spark.losses.domains import admit_to_observed, rounding
 from nl_spark.vectors import dots, means, norms, ratio, sums
 
 
 @dataclass(frozen=True)
-class LeastSquares(Loss):
+class LeastSquares(LinearLoss):
     """The sum of (w·a + b − y)² over a node's rows, plus ridge ‖w‖² once; x is w, then b."""
 
     name = "least-squares"
-    supervised = True
-    linear = True
-    ridge: float = 0.03
-
-    def __post_init__(self) -> None:
-        require_non_negative("ridge", self.ridge)
 
     def bind(self, rows: Rows) -> Costs:
-        return _Costs(rows, self.ridge)
+        return _Costs(self, rows)
 
     def merge(self, rows: Rows, group: Ints, k: int) -> Rows:
         merged = rows.merged(group, k)
         few = len(merged.node) <= k * (2 * rows.features.shape[1] + 1)
-        return merged if few else _Costs(merged, 0.0).sigma_points()
+        return merged if few else _Costs(LeastSquares(0), merged).sigma_points()
 
 
 class _Costs(Costs, Smooth):
@@ -52,10 +39,10 @@ class _Costs(Costs, Smooth):
     has_conjugate = True
     kinked = False
 
-    def __init__(self, rows: Rows, ridge: float) -> None:
+    def __init__(self, loss: LeastSquares, rows: Rows) -> None:
+        super().__init__(loss, rows)
         assert rows.labels is not None
-        self.n, self.p = rows.n, rows.features.shape[1] + 1
-        self.rows, self.unit_ridge, self.ridge = rows, ridge, ridge * rows.copies
+        self.unit_ridge, self.ridge = loss.ridge, loss.ridge * rows.copies
         mean = means(np.column_stack([rows.features, rows.labels]), rows.node, self.n, rows.weight)
         self.u, self.mean_label = np.column_stack([mean[:, :-1], np.ones(self.n)]), mean[:, -1]
         self.mean_label = np.ascontiguousarray(self.mean_label)
@@ -92,7 +79,7 @@ class _Costs(Costs, Smooth):
             return admit_to_observed(s, self.rows, cell, k)
         # Only the Hessian's range is admissible. A step common to a cell restores the cell's sum.
         kept = self._hessian_times(self._step_for(s))
-        pooled = _Costs(self.rows.merged(cell, k), 0.0)
+        pooled = _Costs(LeastSquares(0), self.rows.merged(cell, k))
         for _ in range(2):  # the second pass removes the rounding error of the first
             kept += self._hessian_times(pooled._step_for(sums(s - kept, cell, k))[cell])
         return kept, norms(sums(s - kept, cell, k)) <= rounding(norms(s), cell, k)
@@ -101,9 +88,6 @@ class _Costs(Costs, Smooth):
         mean_error, slopes = self._where_slope_is(s)
         slopes = x[:, :-1] - self.best - slopes
         return self._quadratic(self._mean_error(x) - mean_error, slopes)
-
-    def merged(self, group: Ints, k: int) -> Costs:
-        return _Costs(self.rows.merged(group, k), self.unit_ridge)
 
     def smooth(self, x: Floats, s: Floats) -> Smooth:
         return self
@@ -173,7 +157,7 @@ def _principal_axes(rows: Rows, centred: Floats) -> tuple[Ints, Floats, Floats]:
     """Return the owner, unit direction and sum of squares of all axes, sorted by owner."""
     d = centred.shape[1]
     owners, axes, lengths = [np.empty(0, np.int64)], [np.empty((0, d))], [np.empty(0)]
-    noise = 1e-14 * np.sqrt(rows.total(rows.weight * dots(rows.features, rows.features)))
+    noise = 1e-14 * np.sqrt(rows.weighted(dots(rows.features, rows.features)))
     for count in np.unique(rows.count[rows.count > 1]).astype(int):  # one batch for each count
         nodes = np.flatnonzero(rows.count == count)
         batch = centred[rows.start[nodes, None] + np.arange(count)]

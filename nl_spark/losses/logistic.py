@@ -7,12 +7,13 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import inline, kernel
-from nl_spark.losses.base import Costs, Rows
-from nl_spark.losses.margin import MarginCosts, MarginLoss, ascend
+from nl_spark.losses.ascent import ascend
+from nl_spark.losses.base import Costs, LinearLoss, Rows
+from nl_spark.losses.row_costs import MarginCosts
 
 
 @dataclass(frozen=True)
-class Logistic(MarginLoss):
+class Logistic(LinearLoss):
     """The sum of log(1 + exp(−y (w·a + b))) over a node's rows, plus ridge ‖w‖² once.
 
     A component with only one class has no minimiser. It gets zero slopes and the intercept ±40,
@@ -20,13 +21,15 @@ class Logistic(MarginLoss):
     """
 
     name = "logistic"
+    classifies = True
+    ridge: float = 0.01
 
     def bind(self, rows: Rows) -> Costs:
-        return _Costs(rows, self.ridge)
+        return _Costs(self, rows)
 
 
 @inline
-def _best_pull(rest: float, give: float, pull: float) -> float:
+def _best_pull(rest: float, give: float, pull: float, _label: float, _setting: float) -> float:
     """Solve margin = rest + give / (1 + exp(margin)) by Newton's method.
 
     The equation is convex below zero and concave above, so the iteration cannot go astray while it
@@ -51,7 +54,6 @@ def _ascend(*arrays: Any) -> None:
 
 
 class _Costs(MarginCosts):
-    kinked = False
     certain = 40.0
     ascend = staticmethod(_ascend)
 
@@ -72,7 +74,6 @@ class _Costs(MarginCosts):
         return pull, np.maximum(pull * (1 - pull), secant)
 
     def unbounded(self, component: Ints, k: int) -> Mask:
-        positives, negatives = (
-            np.bincount(component, c, k) > 0 for c in (self.positives, self.negatives)
-        )
+        group = component[self.rows.node]
+        positives, negatives = (np.bincount(group, self.sign == c, k) > 0 for c in (1, -1))
         return positives != negatives

@@ -7,36 +7,38 @@ import numpy as np
 
 from nl_spark._typing import Floats
 from nl_spark.errors import InputError
-from nl_spark.losses.base import ALL, Costs, Loss, NodeError, Rows
+from nl_spark.losses.base import ALL, Costs, NodeError, Rows
+from nl_spark.losses.own import OwnLoss
 
 
 @dataclass(frozen=True)
-class Prox(Loss):
+class Prox(OwnLoss):
     """A convex cost given by two functions that each serve many nodes at once.
 
     `value(x, rows)` returns the costs (n,) at x (n, p). `prox(v, rho, rows)` returns the minimisers
     (n, p) of cost + (rho / 2) ‖x − v‖², where rho is a column (n, 1). `rows` has `features`,
     `labels` and `node` for each row, sorted by node; every node has at least one, and with one row
     a node they line up with x. Constraints belong in the prox alone: `value` must stay finite.
-    `size` is p, by default the number of features.
+    `size` is p, by default the number of features. `weighted` says that both use `rows.weight`.
     """
 
     value: Callable[[Floats, Rows], Floats]
     prox: Callable[[Floats, Floats, Rows], Floats]
     size: int | None = None
     supervised: bool = False
-    additive = False
+    weighted: bool = False
 
     def bind(self, rows: Rows) -> Costs:
+        self.check_weights(rows)
         return _Costs(self, rows)
 
 
 class _Costs(Costs):
     compiled = False
+    loss: Prox
 
     def __init__(self, loss: Prox, rows: Rows) -> None:
-        self.n, self.p = rows.n, loss.size or rows.features.shape[1]
-        self.loss = loss
+        super().__init__(loss, rows)
         self.seen, node = np.unique(rows.node, return_inverse=True)
         self.rows = Rows(node, rows.features, rows.labels, rows.copies[self.seen], rows.weight)
 

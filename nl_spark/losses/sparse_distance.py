@@ -7,9 +7,10 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
 from nl_spark.kinks import Kinks, Smooth, near
-from nl_spark.losses.base import ALL, Costs, Loss, Rows, require_non_negative
+from nl_spark.losses.base import ALL, Costs, Loss, Rows
 from nl_spark.losses.squared_distance import Bowls, merge_to_means
-from nl_spark.vectors import dots, norms, ratio, totals
+from nl_spark.registry import require_non_negative
+from nl_spark.vectors import dots, norms, ratio
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class SparseDistance(Loss):
         require_non_negative("mu", self.mu)
 
     def bind(self, rows: Rows) -> Costs:
-        return _Costs(Bowls(rows, curvature=2.0), self.mu * rows.copies)
+        return _Costs(self, rows)
 
     def merge(self, rows: Rows, group: Ints, k: int) -> Rows:
         return merge_to_means(rows, group, k)
@@ -32,9 +33,9 @@ class SparseDistance(Loss):
 class _Costs(Costs):
     has_conjugate = True
 
-    def __init__(self, bowls: Bowls, mu: Floats) -> None:
-        self.n, self.p = bowls.n, bowls.p
-        self.bowls, self.mu = bowls, mu
+    def __init__(self, loss: SparseDistance, rows: Rows) -> None:
+        super().__init__(loss, rows)
+        self.bowls, self.mu = Bowls(loss, rows, curvature=2.0), loss.mu * rows.copies
 
     def value(self, x: Floats) -> Floats:
         return self.bowls.value(x) + self.mu * norms(x)
@@ -52,9 +53,6 @@ class _Costs(Costs):
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         share = self._norms_share(s)
         return self.bowls.fenchel(x, s - share) + np.maximum(self.mu * norms(x) - dots(share, x), 0)
-
-    def merged(self, group: Ints, k: int) -> Costs:
-        return _Costs(self.bowls.merged(group, k), totals(self.mu, group, k))
 
     def smooth(self, x: Floats, s: Floats) -> Smooth:
         return _Smooth(self.bowls, Kinks(self.mu, self._norms_share(s)))

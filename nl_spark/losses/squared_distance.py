@@ -8,7 +8,8 @@ from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.kinks import Smooth
 from nl_spark.lanes import chunks, load, store, total
-from nl_spark.losses.base import ALL, Costs, Loss, Rows, admit_to_observed
+from nl_spark.losses.base import ALL, Costs, Loss, Rows
+from nl_spark.losses.domains import admit_to_observed
 from nl_spark.vectors import means, ratio
 
 
@@ -19,7 +20,7 @@ class SquaredDistance(Loss):
     name = "squared-distance"
 
     def bind(self, rows: Rows) -> Costs:
-        return Bowls(rows, curvature=1.0)
+        return Bowls(self, rows, curvature=1.0)
 
     def merge(self, rows: Rows, group: Ints, k: int) -> Rows:
         return merge_to_means(rows, group, k)
@@ -40,16 +41,15 @@ class Bowls(Costs, Smooth):
     has_conjugate = True
     kinked = False
 
-    def __init__(self, rows: Rows, curvature: float) -> None:
-        self.n, self.p = rows.n, rows.features.shape[1]
-        self.rows, self.curvature = rows, curvature
+    def __init__(self, loss: Loss, rows: Rows, curvature: float) -> None:
+        super().__init__(loss, rows)
         self.mass = curvature * rows.mass
         if (rows.count == 1).all():
             self.centre, self.least = rows.features, np.zeros(self.n)
         else:
             self.centre = means(rows.features, rows.node, self.n, rows.weight)
             spread = np.square(rows.features - self.centre[rows.node]).sum(axis=1)
-            self.least = curvature / 2 * rows.total(rows.weight * spread)
+            self.least = curvature / 2 * rows.weighted(spread)
 
     def value(self, x: Floats) -> Floats:
         return self.mass / 2 * self._squared_distance(x, x, np.zeros(self.n)) + self.least
@@ -65,9 +65,6 @@ class Bowls(Costs, Smooth):
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         return self.mass / 2 * self._squared_distance(x, s, ratio(np.ones(1), self.mass))
-
-    def merged(self, group: Ints, k: int) -> "Bowls":
-        return Bowls(merge_to_means(self.rows, group, k), self.curvature)
 
     def smooth(self, x: Floats, s: Floats) -> Smooth:
         return self

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 
 from nl_spark.errors import InputError
-from nl_spark.losses.base import Loss, require_non_negative
+from nl_spark.losses.base import Loss
 from nl_spark.penalties import Norm, Penalty
+from nl_spark.registry import require_non_negative
 
 SMALLEST_TOL = 1e-13
 
@@ -73,7 +74,7 @@ class Summary:
     edges: int
     iterations: int
     rounds: int = 1
-    #: The mean loss of held-out rows under a fit that did not see them. Lower is better.
+    #: The weighted mean loss of held-out rows under a fit that did not see them. Lower is better.
     score: float | None = None
     #: Nodes without a labelled row, which take their x from their neighbours.
     unlabelled: int = 0
@@ -83,6 +84,9 @@ class Summary:
     unbounded: int = 0
     #: Something that the user should hear although the solve succeeded.
     remark: str | None = None
+    #: A few (iterations, relative gap) pairs from the course of the solve; across blocks, rounds
+    #: in place of iterations.
+    history: tuple[tuple[int, float], ...] = field(default=(), repr=False, compare=False)
 
     @property
     def failure(self) -> str | None:

@@ -9,12 +9,12 @@ from sklearn.metrics import adjusted_rand_score
 
 from nl_spark import ConvergenceWarning, losses, solve
 from nl_spark.solver import admm
-from tests.problems import LOSSES, blobs, chain, random_problem, regions, sacramento
+from tests.problems import EVERY_LOSS, LOSSES, blobs, chain, random_problem, regions, sacramento
 from tests.reference import assert_optimal, clusters_of, objective_at, reference
 
 
 @pytest.mark.parametrize("rows", [1, 3])
-@pytest.mark.parametrize("loss", LOSSES, ids=repr)
+@pytest.mark.parametrize("loss", EVERY_LOSS, ids=repr)
 def test_every_cost_matches_clarabel_from_zero_to_consensus(loss, rows):
     problem = random_problem(loss, seed=rows, rows=rows)
     for lam in (0, 0.02, 0.4, 3, 1000):
@@ -26,7 +26,7 @@ def test_every_cost_matches_clarabel_from_zero_to_consensus(loss, rows):
 
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(
-    loss=st.sampled_from(LOSSES),
+    loss=st.sampled_from(EVERY_LOSS),
     seed=st.integers(0, 10_000),
     n=st.integers(2, 25),
     rows=st.integers(1, 4),
