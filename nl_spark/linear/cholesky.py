@@ -14,7 +14,8 @@ import scipy.sparse as sp
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.lanes import chunks, load, store, total
-from nl_spark.linear.system import System, add_product, invert, stacked
+from nl_spark.linear.products import add_block_product, add_product, hold, invert, stacked
+from nl_spark.linear.system import System
 from nl_spark.network import Graph
 
 
@@ -28,29 +29,28 @@ class Pattern:
     arrivals: Ints  # the links into turn k are link[arrivals[k]:arrivals[k + 1]], from `earlier`
     link: Ints
     earlier: Ints
-    place: Ints  # (m,) the link of each of the graph's edges
+    edge: Ints  # the graph's edge that each link starts as, or m for fill
+    links: Floats  # (links, p, p) room for one factorisation
 
     def factorise(self, system: System) -> Callable[[Floats], Floats]:
-        """Return the function that solves the system."""
-        p, unrolled = system.p, width(system.p)
-        links = np.zeros((len(self.later), p, p))
-        links[self.place] = system.edges
+        """Return the function that solves the system, until the next is factorised."""
+        links, unrolled = self.links, width(system.p)
         own = system.nodes.take(self.order, axis=0)
         inverse = np.empty_like(own)
-        shape = (self.start, self.later, self.arrivals, self.link, self.earlier)
-        _factorise(unrolled, *shape, stacked(own), stacked(links), inverse)
+        shape = (self.start, self.later, self.arrivals, self.link, self.earlier, self.edge)
+        blocks = map(stacked, (system.edges, own, links))
+        _factorise(unrolled, *shape, *blocks, inverse)  # type: ignore[call-arg]
 
         def solve(b: Floats) -> Floats:
-            x = np.empty_like(b)
-            _solve(
-                unrolled, self.order, self.start, self.later, stacked(links), stacked(inverse), b, x
-            )
+            x, force, move = np.empty_like(b), b.take(self.order, axis=0), np.zeros_like(b)
+            factors = (self.start, self.later, stacked(links), stacked(inverse))
+            _solve(unrolled, self.order, *factors, force, move, x)
             return x
 
         return solve
 
 
-def eliminate(graph: Graph, most_work: float, most_links: float) -> Pattern | None:
+def eliminate(graph: Graph, p: int, most_work: float, most_links: float) -> Pattern | None:
     """Remove independent sets of low degree, round by round; give up past either limit.
 
     Work counts the block products of one factorisation, and links the blocks that it stores.
@@ -76,21 +76,47 @@ def eliminate(graph: Graph, most_work: float, most_links: float) -> Pattern | No
         neighbours.append(name[adjacent[np.repeat(gone, degree)]])
         start, adjacent = _remove(start, adjacent, gone, fill)
         name = name[~gone]
-    return _pattern(graph, *map(np.concatenate, (order, counts, neighbours)))
+    return _pattern(graph, p, *map(np.concatenate, (order, counts, neighbours)))
 
 
-def _pattern(graph: Graph, order: Ints, count: Ints, neighbours: Ints) -> Pattern:
+def _pattern(graph: Graph, p: int, order: Ints, count: Ints, neighbours: Ints) -> Pattern:
     turn = np.empty(graph.n, np.int64)
     turn[order] = np.arange(graph.n)
     start = np.concatenate([[0], np.cumsum(count)])
+    earlier = np.argsort(_subtrees_together(start, turn[neighbours]))
+    order = order[earlier]
+    turn[order] = np.arange(graph.n)
     rows = sp.csr_matrix((np.ones(start[-1], np.int64), turn[neighbours], start), (graph.n,) * 2)
-    rows.sort_indices()
-    rows.data[:] = np.arange(start[-1])
+    rows = rows[earlier].sorted_indices()
+    rows.data[:], start = np.arange(start[-1]), rows.indptr
     columns = rows.tocsc()
     ends = turn[graph.src], turn[graph.dst]
     place = np.asarray(rows[np.minimum(*ends), np.maximum(*ends)]).ravel() if graph.m else turn[:0]
-    parts = (order, start, rows.indices, columns.indptr, columns.data, columns.indices, place)
-    return Pattern(*(part.astype(np.uint32) for part in parts))
+    edge = np.full(start[-1], graph.m)
+    edge[place] = np.arange(graph.m)
+    parts = (order, start, rows.indices, columns.indptr, columns.data, columns.indices, edge)
+    room = np.empty(len(edge) * p * p + 8)
+    links = room[-room.ctypes.data // 8 % 8 :][: len(room) - 8]  # aligned with the cache's lines
+    return Pattern(*(part.astype(np.uint32) for part in parts), links=links.reshape(-1, p, p))
+
+
+@kernel
+def _subtrees_together(start: Ints, later: Ints) -> Ints:
+    """Return new turns with the same fill, in which a node closely follows all that it inherits."""
+    n = len(start) - 1
+    parent, size = np.empty(n, np.int64), np.zeros(n + 1, np.int64)
+    for i in range(n):
+        parent[i] = n
+        for e in range(start[i], start[i + 1]):
+            parent[i] = min(parent[i], later[e])
+        size[i] += 1
+        size[parent[i]] += size[i]
+    turn, free = np.empty(n, np.int64), np.empty(n + 1, np.int64)
+    free[n] = n
+    for i in range(n - 1, -1, -1):
+        turn[i] = free[i] = free[parent[i]] - 1
+        free[parent[i]] -= size[i]
+    return turn
 
 
 @kernel
@@ -135,31 +161,32 @@ def _factorise(
     arrivals: Ints,
     link: Ints,
     earlier: Ints,
+    edge: Ints,
+    edges: Floats,
     own: Floats,
     links: Floats,
     inverse: Floats,
 ) -> None:
     p, n = len(width) or own.shape[1], len(inverse)
     place, scale, share = np.empty(n, np.uint32), np.empty(p), np.empty((p, p))
-    pivots = inverse.reshape(n * p, p)
+    pivots, m = inverse.reshape(n * p, p), len(edges) // p
     for j in range(n):
         for e in range(start[j], start[j + 1]):
             place[later[e]] = e
+            for r in range(p):
+                for c in range(p):
+                    links[e * p + r, c] = edges[edge[e] * p + r, c] if edge[e] < m else 0.0
         for a in range(arrivals[j], arrivals[j + 1]):
             # Node j inherits its share of the eliminated node i's own block and further links.
             i, into = earlier[a], link[a]
             for r in range(p):
-                for k in range(chunks(width, p)):
-                    row = links[into * p, r] * load(pivots, i * p, k, width)
-                    for t in range(1, p):
-                        row = row + links[into * p + t, r] * load(pivots, i * p + t, k, width)
-                    store(share, r, k, width, row)
-            for r in range(p):
-                add_product(width, own, j * p + r, own, i, share, r)
-            for e in range(into + 1, start[i + 1]):
-                target = place[later[e]] * p
-                for r in range(p):
-                    add_product(width, links, target + r, links, e, share, r)
+                for c in range(p):
+                    share[r, c] = 0
+            add_block_product(width, share, 0, hold(width, pivots, i), links, into)
+            held = hold(width, share, 0)
+            add_block_product(width, own, j, held, own, i)
+            for e in range(into + np.uint32(1), start[i + 1]):
+                add_block_product(width, links, place[later[e]], held, links, e)
         for r in range(p):
             for k in range(chunks(width, p)):
                 row = load(own, j * p + r, k, width)
@@ -177,24 +204,23 @@ def _solve(
     later: Ints,
     links: Floats,
     inverse: Floats,
-    b: Floats,
+    force: Floats,
+    move: Floats,
     x: Floats,
 ) -> None:
-    p = len(width) or b.shape[1]
-    force, move = np.empty_like(b), np.zeros_like(b)
-    for j in range(len(b)):
-        for r in range(p):
-            force[j, r] = b[order[j], r]
-    for j in range(len(b)):
+    p = len(width) or x.shape[1]
+    for j in range(len(x)):
         add_product(width, move, j, inverse, j, force, j)
         for e in range(start[j], start[j + 1]):
             add_product(width, force, later[e], links, e, move, j)
-    for j in range(len(b) - 1, -1, -1):
+    for j in range(len(x) - 1, -1, -1):
         for r in range(p):  # fill is not symmetric, and here its other side faces the vector
             pull = 0.0
-            for e in range(start[j], start[j + 1]):
-                for k in range(chunks(width, p)):
-                    pull += total(load(links, e * p + r, k, width) * load(move, later[e], k, width))
+            for k in range(chunks(width, p)):
+                row = 0.0 * load(move, j, k, width)
+                for e in range(start[j], start[j + 1]):
+                    row = row + load(links, e * p + r, k, width) * load(move, later[e], k, width)
+                pull += total(row)
             force[j, r] = pull
         add_product(width, move, j, inverse, j, force, j)
         for r in range(p):

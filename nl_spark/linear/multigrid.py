@@ -8,7 +8,8 @@ from nl_spark._typing import Floats, Ints
 from nl_spark.coarsening import contract, gather
 from nl_spark.jit import kernel, width
 from nl_spark.linear.cholesky import eliminate
-from nl_spark.linear.system import System, add_product, conjugate_gradients, invert, stacked
+from nl_spark.linear.products import add_product, invert, stacked
+from nl_spark.linear.system import System, conjugate_gradients
 from nl_spark.vectors import sums
 
 
@@ -32,7 +33,7 @@ class Multigrid:
         )
         pattern = None
         if small.n**2 <= 4 * size or small.n == graph.n:
-            pattern = eliminate(small, 20 * size if small.n < graph.n else np.inf, np.inf)
+            pattern = eliminate(small, p, 20 * size if small.n < graph.n else np.inf, np.inf)
         self.solve_coarse: Callable[[Floats], Floats]
         if pattern is not None:
             self.solve_coarse = pattern.factorise(self.coarse)

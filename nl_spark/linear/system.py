@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.jit import inline, kernel, width
+from nl_spark.jit import kernel, width
 from nl_spark.lanes import add, chunks, load
+from nl_spark.linear.products import add_product, stacked
 from nl_spark.network import Graph
 
 
@@ -59,42 +60,6 @@ def conjugate_gradients(
         if gain <= goal:
             break
     return x, steps
-
-
-def stacked(blocks: Floats) -> Floats:
-    """View blocks (k, p, p) as the rows (k p, p) that kernels load."""
-    return blocks.reshape(-1, blocks.shape[2])
-
-
-@inline
-def add_product(
-    width: tuple[int, ...], out: Floats, i: int, blocks: Floats, b: int, x: Floats, j: int
-) -> None:
-    """out[i] += x[j] @ block b, given stacked blocks."""
-    p = len(width) or x.shape[1]
-    for k in range(chunks(width, p)):
-        chunk = x[j, 0] * load(blocks, b * p, k, width)
-        for r in range(1, p):
-            chunk = chunk + x[j, r] * load(blocks, b * p + r, k, width)
-        add(out, i, k, width, chunk)
-
-
-@inline
-def invert(p: int, blocks: Floats, b: int, scale: Floats) -> None:
-    """Invert a semidefinite block in place. Directions that rounding leaves singular get zero."""
-    for k in range(p):
-        scale[k] = blocks[b, k, k]
-    for k in range(p):
-        pivot = 1 / blocks[b, k, k] if blocks[b, k, k] > max(1e-15 * scale[k], 1e-300) else 0.0
-        for r in range(p):
-            if r != k:
-                factor = blocks[b, r, k] * pivot
-                for c in range(p):
-                    blocks[b, r, c] -= factor * blocks[b, k, c]
-                blocks[b, r, k] = -factor
-        for c in range(p):
-            blocks[b, k, c] *= pivot
-        blocks[b, k, k] = pivot
 
 
 @kernel

@@ -15,6 +15,8 @@ from nl_spark.vectors import norms
 
 MOST_STEPS = 100
 FIRST_LEVEL = 0.03
+#: The most by which one step lessens the blur.
+SHARPEN = 4
 
 
 class Newton:
@@ -28,6 +30,8 @@ class Newton:
         self.length = problem.land.length.take(problem.graph.src)
         self.level = self._next_level = FIRST_LEVEL * finest_unit(problem, state.x)
         self.steps, self.earlier = 0, state.x
+        #: The last step's promised decrease, as a share of the objective above the nodes' minima.
+        self.promise = 1.0
         self._patience = 3.0
         self._objective = problem.objective(state.x)
         self._differences = problem.graph.differences(state.x)
@@ -43,7 +47,7 @@ class Newton:
         if nodes is None:
             return None
         # Eliminate if that is about as quick as multigrid would be, or takes no time either way.
-        pattern = eliminate(graph, max(400 * size / p, 1e8 / p**2), max(4 * size, 1e7 / p**2))
+        pattern = eliminate(graph, p, max(400 * size / p, 1e8 / p**2), max(4 * size, 1e7 / p**2))
         edges = problem.penalty.smooth(graph, state.y) if pattern or multigrid else None
         return None if edges is None else cls(problem, state, nodes, edges, pattern)
 
@@ -67,8 +71,14 @@ class Newton:
         self.edges.advance(graph.differences(step))
         # Sharpen only as fast as the steps shrink: a sharp problem is hard to solve from afar.
         remaining = 0.2 * gain / (norms(self.state.y) @ self.length + land.force @ land.length)
-        self._next_level = float(np.clip(remaining, self.level / 3, self.level / 1.2))
+        self._next_level = float(np.clip(remaining, self.level / SHARPEN, self.level / 1.2))
+        self.promise = gain / max(self._objective - land.least.sum(), 1e-300)
         return iterations, gain
+
+    def linger(self, objective: float) -> None:
+        """If the candidate is as good as x, the duals lag. They catch up while the blur stays."""
+        if objective <= self._objective:
+            self._next_level = self.level / 1.2
 
     def candidate(self) -> tuple[Floats, Mask]:
         """Return x and the edges that seem fused."""

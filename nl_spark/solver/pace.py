@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nl_spark.solver.admm import Sweeps
+from nl_spark.solver.judge import Verdict
 from nl_spark.solver.newton import Newton, finest_unit
 from nl_spark.solver.problem import Problem, State
 
@@ -24,8 +25,8 @@ _RESCUES = (_Rescue(60, 600, False), _Rescue(300, 2500, True))
 class Pace:
     """Sweeps for as long as they promise to finish sooner than Newton's method would."""
 
-    def __init__(self, problem: Problem, state: State) -> None:
-        self.problem, self.state = problem, state
+    def __init__(self, problem: Problem, state: State, tol: float) -> None:
+        self.problem, self.state, self.tol = problem, state, tol
         self.method: Sweeps | Newton
         self.method = self.sweeps = Sweeps(problem, state)
         self.iterations = 0
@@ -50,10 +51,15 @@ class Pace:
             self.iterations += count
             if self.iterations >= due or not shortfall * self._motion > 1.5 * motion:
                 break
+            if isinstance(self.method, Newton) and self.method.promise < 3 * self.tol:
+                break
 
-    def note(self, shortfall: float) -> None:
+    def note(self, verdict: Verdict) -> None:
         """Take in the result of a look."""
-        self._looks.append((self.iterations, shortfall))
+        self._looks.append((self.iterations, verdict.shortfall))
+        method = self.method
+        if isinstance(method, Newton) and method.promise < self.tol / 3 and verdict.shortfall > 10:
+            method.linger(verdict.objective)
 
     def wants_leap(self) -> bool:
         """Tell, at doubling intervals, whether sweeps are running and still far from done."""

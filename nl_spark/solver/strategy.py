@@ -38,7 +38,7 @@ def minimise(
     judge = Judge(problem, tol, scale)
     if state.y.any():  # a warm start's clusters mostly last
         _leap(judge, state, problem.graph.lengths(state.x) == 0, FEW, limit)
-    pace = Pace(problem, state)
+    pace = Pace(problem, state, tol)
     proven: Verdict | None = None
     verdict: Verdict | None = None
     lowest, settling = None, 0
@@ -76,12 +76,12 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
     else:
         shortfall = judge.by_residuals(*pace.sweeps.residuals())
         verdict = Verdict(snap(graph, x, fused), math.nan, None, shortfall)
-    pace.note(verdict.shortfall)
+    pace.note(verdict)
     if verdict.shortfall > 1:
         return verdict
     polished, tight = replace(pace.state, y=y.copy()), max(judge.tol / 1e4, SMALLEST_TOL)
     share = 3 * FEW if settling else FEW
-    worthwhile = pace.work >= FREE_WORK and judge.tol <= 1e-5
+    worthwhile = pace.method is pace.sweeps and pace.work >= FREE_WORK and judge.tol <= 1e-5
     if worthwhile and _polish(judge, polished, fused, share, tight, pace.iterations / 3):
         sharper = polished.x
     else:

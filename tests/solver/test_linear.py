@@ -21,10 +21,10 @@ def system_on(adjacency, p):
     return system, scipy.linalg.block_diag(*system.nodes) + stiff, rng.normal(size=(graph.n, p))
 
 
-@pytest.mark.parametrize("p", [1, 3])
+@pytest.mark.parametrize("p", [1, 3, 17])
 def test_elimination_is_exact(p):
-    system, dense, b = system_on(blobs(200)["adjacency"], p)
-    x = eliminate(system.graph, np.inf, np.inf).factorise(system)(b)
+    system, dense, b = system_on(blobs(200 if p < 10 else 40)["adjacency"], p)
+    x = eliminate(system.graph, system.p, np.inf, np.inf).factorise(system)(b)
     np.testing.assert_allclose(dense @ x.ravel(), b.ravel(), atol=1e-8)
 
 
@@ -39,4 +39,4 @@ def test_multigrid_converges_in_few_steps(p):
 def test_elimination_gives_up_on_a_graph_that_fills():
     edges = sp.triu(sp.random(3000, 3000, 0.004, random_state=0), 1)
     graph = Graph.of(3000, edges.row, edges.col, edges.data)
-    assert eliminate(graph, 100 * graph.m, np.inf) is None
+    assert eliminate(graph, 1, 100 * graph.m, np.inf) is None
