@@ -7,9 +7,12 @@ from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 #: Past this, memory is the limit; and each thread needs an array of the size of x.
 MOST_THREADS = 8
+#: The numbers that a thread must have to work on, in order to earn its waits.
+THREAD_WORK = 200_000
 
 
 def available() -> int:
@@ -17,6 +20,19 @@ def available() -> int:
     setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, min(int(setting) if setting.isdigit() else cores or 1, MOST_THREADS))
+
+
+def threads_for(numbers: int) -> int:
+    """Return how many threads a pass over so many numbers should have."""
+    return min(available(), numbers // THREAD_WORK) if numbers >= 2 * THREAD_WORK else 1
+
+
+def both(first: Callable[[], T], second: Callable[[], U], numbers: int) -> tuple[T, U]:
+    """Call two functions, side by side if they pass over enough numbers."""
+    if threads_for(numbers) == 1:
+        return first(), second()
+    other = _pool(os.getpid()).submit(second)
+    return first(), other.result()
 
 
 def for_each(function: Callable[[T], None], items: Sequence[T]) -> None:

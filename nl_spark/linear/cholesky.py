@@ -23,6 +23,7 @@ from nl_spark.network import Graph
 class Pattern:
     """An elimination order and its fill. Nodes are numbered by their turn."""
 
+    links: Floats  # (links, p, p) room for one factorisation
     order: Ints  # (n,) the node of each turn
     start: Ints  # the node of turn k is linked to later[start[k]:start[k + 1]], ascending
     later: Ints
@@ -30,7 +31,6 @@ class Pattern:
     link: Ints
     earlier: Ints
     edge: Ints  # the graph's edge that each link starts as, or m for fill
-    links: Floats  # (links, p, p) room for one factorisation
 
     def factorise(self, system: System) -> Callable[[Floats], Floats]:
         """Return the function that solves the system, until the next is factorised."""
@@ -97,7 +97,7 @@ def _pattern(graph: Graph, p: int, order: Ints, count: Ints, neighbours: Ints) -
     parts = (order, start, rows.indices, columns.indptr, columns.data, columns.indices, edge)
     room = np.empty(len(edge) * p * p + 8)
     links = room[-room.ctypes.data // 8 % 8 :][: len(room) - 8]  # aligned with the cache's lines
-    return Pattern(*(part.astype(np.uint32) for part in parts), links=links.reshape(-1, p, p))
+    return Pattern(links.reshape(-1, p, p), *(part.astype(np.uint32) for part in parts))
 
 
 @kernel

@@ -1,8 +1,5 @@
 """The paper's ADMM in compact form: one pass over the edges, then one prox for every node."""
 
-from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,27 +7,14 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.lanes import chunks, load, store, total
-from nl_spark.network import Graph
 from nl_spark.solver.problem import Problem, State
-from nl_spark.threads import available, for_each
+from nl_spark.solver.schedule import Strip, schedule
+from nl_spark.threads import for_each
 from nl_spark.vectors import ratio
 
 RELAX = 1.8
 #: Oscillating iterates travel equally far in x and y whatever rho is, so rho aims a little lower.
 DAMPING = 0.6
-#: The numbers that a thread must have to work on, in order to earn its two waits a sweep.
-THREAD_WORK = 200_000
-
-
-@dataclass(frozen=True)
-class _Strip:
-    """One thread's nodes, and the edges that start at them."""
-
-    nodes: slice
-    edges: slice
-    graph: Graph
-    g: Floats  # (n, p) what those edges add to the gradient
-    reach: int  # they touch no node from here on
 
 
 class Sweeps:
@@ -43,7 +27,8 @@ class Sweeps:
         self._mark = State(state.x.copy(), state.y.copy())
         #: x before the last stretch of sweeps.
         self.earlier = state.x.copy()
-        self._next, self._strips = np.empty_like(state.x), _strips(problem)
+        self._next = np.empty_like(state.x)
+        self._schedule = schedule(graph, problem.costs.p, problem.costs.compiled)
         self._edge_component = land.component.take(graph.src)
         boost = np.broadcast_to(state.boost, land.k).take(self._edge_component)
         self.set_rho(boost * land.rho(graph.weight, graph.src) if rho is None else rho)
@@ -57,10 +42,7 @@ class Sweeps:
 
     def run(self, count: int) -> None:
         """Sweep `count` times. The last is not relaxed, so x is a prox and y is within reach."""
-        for done in range(1, count + 1):
-            relax = RELAX if done < count else 1.0
-            for_each(partial(self._update_edges, relax), self._strips)
-            for_each(partial(self._update_nodes, relax), self._strips)
+        self._schedule.run([RELAX] * (count - 1) + [1.0], self._update_edges, self._update_nodes)
 
     def advance(self, most: int) -> tuple[int, float]:
         """Sweep for a stretch, and move each component's rho to where x and y travel equally far.
@@ -72,8 +54,9 @@ class Sweeps:
         self.earlier[:] = self.state.x
         self.run(count)
         self.done += count
-        travel = np.zeros((len(self._strips), 2, land.k))
-        for_each(lambda pair: self._measure(*pair), list(zip(self._strips, travel, strict=True)))
+        strips = self._schedule.strips
+        travel = np.zeros((len(strips), 2, land.k))
+        for_each(lambda pair: self._measure(*pair), list(zip(strips, travel, strict=True)))
         primal, dual = travel.sum(axis=0) * [[1], [2]]  # an edge has two ends
         factor = balancing(primal, dual)
         self.state.boost = self.state.boost * factor
@@ -94,24 +77,19 @@ class Sweeps:
         dual = self.node_rho[:, None] * (x - state.x) + graph.inflow(moved)
         return moved / self.rho[:, None], dual, dual + graph.inflow(state.y)
 
-    def _update_edges(self, relax: float, strip: _Strip) -> None:
+    def _update_edges(self, relax: float, strip: Strip) -> None:
         state, own = self.state, strip.edges
         rho, fused = self.rho[own], self.fused[own]
         self.problem.penalty.update(strip.graph, rho, relax, state.x, state.y[own], strip.g, fused)
 
-    def _update_nodes(self, relax: float, strip: _Strip) -> None:
+    def _update_nodes(self, relax: float, strip: Strip) -> None:
         own = strip.nodes
-        for other in self._strips:
-            if other.nodes.start < own.start < other.reach:
-                shared = slice(own.start, min(own.stop, other.reach))
-                strip.g[shared] += other.g[shared]
-                other.g[shared] = 0
         x, aim, rho, new = self.state.x[own], strip.g[own], self.node_rho[own], self._next[own]
         _descend(width(x.shape[1]), x, rho, aim)
         self.problem.costs.prox(aim, rho, new, own)
         _move(x.reshape(-1), new.reshape(-1), relax, aim.reshape(-1))
 
-    def _measure(self, strip: _Strip, out: Floats) -> None:
+    def _measure(self, strip: Strip, out: Floats) -> None:
         state, mark, nodes, edges = self.state, self._mark, strip.nodes, strip.edges
         unrolled, component = width(state.x.shape[1]), self.problem.land.component[nodes]
         rho, edge_component = self.rho[edges], self._edge_component[edges]
@@ -124,25 +102,6 @@ class Sweeps:
 def balancing(primal: Any, dual: Any) -> Floats:
     """Return the factor for rho, given how far x and y have travelled, squared, in its norm."""
     return np.where(primal * dual > 0, np.clip(DAMPING * ratio(dual, primal), 1e-2, 1e2), 1) ** 0.25
-
-
-def _strips(problem: Problem) -> list[_Strip]:
-    """Deal the graph to threads. The split is fixed, so results repeat to the last digit."""
-    graph, costs = problem.graph, problem.costs
-    count = min(available(), (graph.n + graph.m) * costs.p // THREAD_WORK) if costs.compiled else 1
-    edges, nodes = [0, graph.m], [0, graph.n]
-    if count > 1:
-        start = np.searchsorted(graph.src, np.arange(graph.n + 1, dtype=np.uint32))
-        work = start + np.arange(graph.n + 1)
-        nodes = np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1))).tolist()
-        edges = start[nodes].tolist()
-    strips = []
-    for first, last in pairwise(zip(nodes, edges, strict=True)):
-        own = slice(first[1], last[1])
-        part = Graph(graph.n, graph.src[own], graph.dst[own], graph.weight[own])
-        g, reach = np.zeros((graph.n, costs.p)), int(part.dst.max(initial=0)) + 1
-        strips.append(_Strip(slice(first[0], last[0]), own, part, g, reach))
-    return strips
 
 
 @kernel

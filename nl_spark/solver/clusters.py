@@ -4,6 +4,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.network import Graph
+from nl_spark.threads import both
 from nl_spark.vectors import means, norms
 
 
@@ -24,8 +25,16 @@ def indistinct(graph: Graph, x: Floats, earlier: Floats) -> Mask:
 def disagreement(graph: Graph, a: Floats, b: Floats) -> float:
     """Compare the clusters of two snapped x: one minus their adjusted Rand index, or the share of
     the nodes by which their number of clusters differs, if that is more."""
-    joined = [graph.lengths(x) == 0 for x in (a, b)]
-    sizes = [np.bincount(graph.pieces(j)[0]) * 1.0 for j in (*joined, joined[0] & joined[1])]
+
+    def cluster_sizes(joined: Mask) -> Floats:
+        return np.bincount(graph.pieces(joined)[0]) * 1.0
+
+    numbers = a.size + graph.m
+    in_a, in_b = both(lambda: graph.lengths(a) == 0, lambda: graph.lengths(b) == 0, numbers)
+    if np.array_equal(in_a, in_b):
+        return 0.0
+    sizes = [*both(lambda: cluster_sizes(in_a), lambda: cluster_sizes(in_b), numbers)]
+    sizes.append(cluster_sizes(in_a & in_b))
     pairs_a, pairs_b, shared = (size @ (size - 1) for size in sizes)
     lost, splits = pairs_a + pairs_b - 2 * shared, 2 * len(sizes[2]) - len(sizes[0]) - len(sizes[1])
     by_chance = lost and pairs_a + pairs_b - 2 * pairs_a * pairs_b / (graph.n * (graph.n - 1.0))
@@ -33,8 +42,10 @@ def disagreement(graph: Graph, a: Floats, b: Floats) -> float:
 
 
 def first_members(cluster: Ints) -> Ints:
-    """Return each cluster's first node, given numbers in the order of those nodes."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(cluster).astype(np.int64), prepend=-1))
+    """Return each cluster's first node."""
+    first = np.empty(int(cluster.max(initial=0)) + bool(len(cluster)), np.int64)
+    first[cluster[::-1]] = np.arange(len(cluster))[::-1]  # the last assignment stands
+    return first
 
 
 def clusters_of(graph: Graph, x: Floats, lam: float) -> tuple[Ints, int]:

@@ -4,53 +4,49 @@ from dataclasses import replace
 
 import numpy as np
 
+from nl_spark import progress
 from nl_spark._typing import Floats, Ints
-from nl_spark.coarsening import Contraction
 from nl_spark.errors import InputError
 from nl_spark.losses.base import Rows
-from nl_spark.network import Graph
 from nl_spark.solver.clusters import clusters_of, snap
+from nl_spark.solver.layout import Layout
 from nl_spark.solver.plan import Plan, Summary
 from nl_spark.solver.problem import Landscape, Problem, State
-from nl_spark.solver.strategy import minimise
-from nl_spark.vectors import sums
+from nl_spark.solver.strategy import already_solved, minimise, or_consensus
+
+#: The most looks that a summary's history keeps.
+HISTORY = 40
 
 
 class Fitter:
     """The costs of some rows on a graph, and the state that their last solve left."""
 
-    def __init__(self, plan: Plan, graph: Graph, rows: Rows, layout: Contraction | None) -> None:
-        self.plan, self.given, self.layout = plan, graph, layout
-        if layout is not None:
-            graph, rows = layout.coarse, rows.merged(layout.group, graph.n)
-        self.graph, self.rows = graph, rows
-        self.costs = plan.loss.bind(rows)
-        self.land = Landscape(self.costs, graph, rows.count)
-        self.state = State(self.land.alone.copy(), np.zeros((graph.m, self.costs.p)))
+    def __init__(self, plan: Plan, layout: Layout, rows: Rows) -> None:
+        self.plan, self.layout, self.graph = plan, layout, layout.graph
+        self.rows = layout.rows_in(rows)
+        self.costs = plan.loss.bind(self.rows)
+        self.land = Landscape(self.costs, self.graph, self.rows.count)
+        self.state = State(self.land.alone.copy(), np.zeros((self.graph.m, self.costs.p)))
         self._lam: float | None = None
         self._earlier: tuple[float, State] | None = None
+        self._resumed = False
 
-    def resume(self, x: Floats, duals: Floats) -> None:
+    def resume(self, x: Floats, duals: Floats | None) -> None:
         """Start from an earlier solution. Its duals are used if there is one for every edge."""
         state = self.state
         if x.shape != state.x.shape:
             raise InputError(f"the warm start has x of shape {x.shape}, not {state.x.shape}")
-        if self.layout is not None:
-            x = sums(x, self.layout.group, len(x))
+        x = self.layout.nodes_in(x)
         np.copyto(state.x, x, where=np.isfinite(x))
-        if duals.shape == state.y.shape:
-            state.y[:] = duals if self.layout is None else self.layout.restrict(duals)
+        if duals is not None and duals.shape == state.y.shape:
+            state.y[:], self._resumed = self.layout.duals_in(duals), True
 
     def duals(self) -> Floats:
         """Return the duals of the edges as they were given."""
-        if self.layout is None:
-            return self.state.y.copy()
-        duals = np.zeros_like(self.state.y)
-        self.layout.share_out(self.state.y, duals)
-        return duals
+        return self.layout.duals_out(self.state.y)
 
     def solve(self, lam: float, tol: float) -> tuple[Summary, Floats, Ints]:
-        """Return the summary, x, and cluster numbers in the order of their first members."""
+        """Return the summary, x, and cluster numbers."""
         plan, land, state = self.plan, self.land, self.state
         graph = self.graph.scaled(lam)
         if lam == 0:
@@ -59,15 +55,22 @@ class Fitter:
         problem = Problem(self.costs, land, graph, plan.penalty_at(lam))
         if lam > 0 and plan.penalty.convex:
             self._extrapolate(problem, lam)
-        outcome = minimise(problem, state, tol, plan.iteration_limit(lam))
-        state.x = outcome.x.copy()
+        history: list[tuple[int, float]] = []
+
+        def watch(iterations: int, gap: float | None) -> None:
+            progress.report(lam, iterations, gap, tol)
+            history.extend([] if gap is None else [(iterations, gap)])
+
+        outcome = already_solved(problem, state, tol) if self._resumed and lam > 0 else None
+        outcome = outcome or minimise(problem, state, tol, plan.iteration_limit(lam), watch=watch)
+        state.x, self._resumed = outcome.x.copy(), False
+        if outcome.status == "limit":
+            outcome = or_consensus(problem, outcome, state.y, tol)
 
         x = outcome.x
         undetermined = (problem.by_component(self.rows.count) == 0)[land.component]
         x[undetermined] = np.nan
-        if self.layout is not None:
-            x = x.take(self.layout.group, axis=0)
-        cluster, clusters = clusters_of(self.given, x, lam)
+        cluster, clusters = clusters_of(self.graph, x, lam)
         summary = Summary(
             lam=float(lam),
             objective=outcome.objective,
@@ -83,8 +86,9 @@ class Fitter:
             unlabelled=int((self.rows.count == 0).sum()),
             undetermined=int(undetermined.sum()),
             unbounded=int(self.costs.unbounded(land.component, land.k)[land.component].sum()),
+            history=tuple(history[:: -(len(history) // HISTORY + 1)][::-1]),
         )
-        return summary, x, cluster
+        return summary, self.layout.nodes_out(x), self.layout.nodes_out(cluster)
 
     def _extrapolate(self, problem: Problem, lam: float) -> None:
         """Move the state along the line through the last two solutions, keeping its clusters."""

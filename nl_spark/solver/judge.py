@@ -9,6 +9,7 @@ import numpy as np
 from nl_spark._typing import Floats
 from nl_spark.solver.certificate import gap_terms
 from nl_spark.solver.problem import Problem
+from nl_spark.threads import both
 from nl_spark.vectors import medians, norms
 
 
@@ -55,7 +56,9 @@ class Judge:
 
     def by_gap(self, x: Floats, y: Floats) -> Verdict:
         """Judge a snapped x by the duality gap."""
-        audit = self.audit(self.stakes(x), *gap_terms(self.problem, x, y))
+        problem, numbers = self.problem, (x.size + y.size) * self.problem.costs.compiled
+        stakes, terms = both(lambda: self.stakes(x), lambda: gap_terms(problem, x, y), numbers)
+        audit = self.audit(stakes, *terms)
         gap, objective, floor = (float(a.sum()) for a in (audit.gap, audit.objective, audit.floor))
         relative = relative_gap(gap, objective, floor, self.tol)
         return Verdict(x, objective, relative, audit.shortfall(self.tol))

@@ -1,10 +1,12 @@
 """One solve: iterate until the answer is proven and its clusters stand still."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from nl_spark._typing import Floats, Mask
-from nl_spark.coarsening import contract
+from nl_spark.coarsening import Contraction, contract
 from nl_spark.solver.clusters import disagreement, indistinct, snap
 from nl_spark.solver.judge import Judge, Verdict
 from nl_spark.solver.nonconvex import best_iterate
@@ -27,11 +29,17 @@ VAST = 1 / 150
 
 
 def minimise(
-    problem: Problem, state: State, tol: float, limit: int, scale: Floats | None = None
+    problem: Problem,
+    state: State,
+    tol: float,
+    limit: int,
+    scale: Floats | None = None,
+    watch: Callable[[int, float | None], None] | None = None,
 ) -> Outcome:
     """Solve from `state`, which is updated, in at most `limit` iterations.
 
     `scale` (n,), if given, is what the gap is measured against in place of the problem's own.
+    `watch` hears the iterations and the gap at every look.
     """
     if not problem.penalty.convex:
         return best_iterate(problem, state, limit)
@@ -41,12 +49,14 @@ def minimise(
     pace = Pace(problem, state, tol)
     proven: Verdict | None = None
     verdict: Verdict | None = None
-    lowest, settling = None, 0
+    lowest, settling, proof = None, 0, state.y
     while pace.iterations < limit and settling <= SETTLING:
         if pace.wants_leap() and _leap(judge, state, pace.sweeps.fused, VAST, limit):
             pace.restart()
         pace.advance(limit)
         earlier, verdict = verdict, _examine(judge, pace, settling)
+        if watch:
+            watch(pace.iterations, verdict.gap)
         if lowest is None or verdict.gap is None or verdict.objective < lowest.objective:
             lowest = verdict
         settling += proven is not None
@@ -58,6 +68,10 @@ def minimise(
                 break
         if proven and pace.exhausted:
             break
+        if proven is verdict:
+            proof = state.y.copy()
+    if proven and proven is not verdict:  # a later solve may start by checking this answer
+        state.y = proof
     final = proven or lowest
     assert final is not None
     if problem.costs.has_conjugate:
@@ -65,6 +79,29 @@ def minimise(
     else:
         objective, status = problem.objective(final.x), "residuals"
     return Outcome(final.x, objective, final.gap, status if proven else "limit", pace.iterations)
+
+
+def already_solved(problem: Problem, state: State, tol: float) -> Outcome | None:
+    """Return the state's own x if its duals prove it, so that a rerun changes no cluster."""
+    if not (problem.penalty.convex and problem.costs.has_conjugate):
+        return None
+    problem.penalty.confine(problem.graph, state.y)
+    verdict = Judge(problem, tol).by_gap(state.x, state.y)
+    passed = verdict.shortfall <= 1
+    return Outcome(state.x, verdict.objective, verdict.gap, "optimal", 0) if passed else None
+
+
+def or_consensus(problem: Problem, outcome: Outcome, y: Floats, tol: float) -> Outcome:
+    """An answer that was cut short should be no worse than one x for each component."""
+    land = problem.land
+    costs = None if outcome.gap is None else problem.costs.merged(land.component, land.k)
+    if costs is None:
+        return outcome
+    x = costs.minimiser().take(land.component, axis=0)
+    if not problem.objective(x) < outcome.objective:
+        return outcome
+    verdict = Judge(problem, tol).by_gap(x, y)
+    return replace(outcome, x=x, objective=verdict.objective, gap=verdict.gap)
 
 
 def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
@@ -79,10 +116,11 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
     pace.note(verdict)
     if verdict.shortfall > 1:
         return verdict
-    polished, tight = replace(pace.state, y=y.copy()), max(judge.tol / 1e4, SMALLEST_TOL)
-    share = 3 * FEW if settling else FEW
+    tight, share = max(judge.tol / 1e4, SMALLEST_TOL), 3 * FEW if settling else FEW
     worthwhile = pace.method is pace.sweeps and pace.work >= FREE_WORK and judge.tol <= 1e-5
-    if worthwhile and _polish(judge, polished, fused, share, tight, pace.iterations / 3):
+    if worthwhile and (
+        polished := _polish(judge, pace.state, fused, share, tight, pace.iterations / 3)
+    ):
         sharper = polished.x
     else:
         sharper = snap(graph, x, fused | indistinct(graph, x, pace.method.earlier))
@@ -97,26 +135,35 @@ def _leap(judge: Judge, state: State, fused: Mask, share: float, limit: int) -> 
     problem = judge.problem
     if problem.graph.m * problem.costs.p < SMALL:
         return False
-    clusters = _polish(judge, state, fused, share, judge.tol / 10, min(limit, 40))
-    if 0 < clusters <= VAST * problem.graph.n:
+    polished = _polish(judge, state, fused, share, judge.tol / 10, min(limit, 40))
+    if polished is None:
+        return False
+    state.x = polished.x
+    polished.merged.share_out(polished.flows, state.y)
+    if polished.merged.coarse.n <= VAST * problem.graph.n:
         repair_duals(problem, state)
-    return clusters > 0
+    return True
+
+
+class _Polished(NamedTuple):
+    x: Floats
+    merged: Contraction
+    flows: Floats  # the change of the duals between clusters
 
 
 def _polish(
     judge: Judge, state: State, fused: Mask, share: float, tol: float, effort: float
-) -> int:
+) -> _Polished | None:
     """Solve with each cluster as one node, if that leaves at most `share` of the nodes.
 
-    It takes no longer than `effort` sweeps of the whole graph. Returns the number of clusters, or
-    zero if nothing was done. No fusion is final: the sweeps go on with every node free, and the
-    gap shows a wrong one.
+    It takes no longer than `effort` sweeps of the whole graph. No fusion is final: the sweeps go
+    on with every node free, and the gap shows a wrong one.
     """
     problem, graph = judge.problem, judge.problem.graph
     group, k = graph.pieces(fused)
     costs = problem.costs.merged(group, k) if k <= share * graph.n else None
     if costs is None:
-        return 0
+        return None
     merged = contract(graph, group, k)
     land = Landscape(costs, merged.coarse, totals(problem.land.observed, group, k))
     flows = merged.restrict(state.y)
@@ -127,6 +174,4 @@ def _polish(
     outcome = minimise(
         Problem(costs, land, merged.coarse, problem.penalty), small, tol, limit, scale
     )
-    state.x = outcome.x.take(group, axis=0)
-    merged.share_out(small.y - flows, state.y)
-    return k
+    return _Polished(outcome.x.take(group, axis=0), merged, small.y - flows)

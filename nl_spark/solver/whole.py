@@ -4,15 +4,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from nl_spark._typing import Floats
-from nl_spark.coarsening import Contraction, contract
 from nl_spark.network import Graph
 from nl_spark.solver.block import Block
 from nl_spark.solver.clusters import first_members
 from nl_spark.solver.fitter import Fitter
+from nl_spark.solver.layout import Layout, lay_out
 from nl_spark.solver.plan import Plan, Summary
 from nl_spark.solver.rows import held_out_loss, naming_nodes, rows_of, scored_rows
 
@@ -25,30 +24,27 @@ class Solver:
 
     def __init__(self, plan: Plan, block: Block) -> None:
         self.plan, self.block = plan, block
-        self.graph = Graph.of(len(block.ids), block.src, block.dst, block.weight)
+        graph = Graph.of(len(block.ids), block.src, block.dst, block.weight)
+        movable = plan.loss.additive  # a user's own cost may know the nodes by their numbers
+        self._layout = lay_out(graph, block.features.shape[1]) if movable else Layout(graph)
         self.can_score = bool(scored_rows(block).any())
 
     @cached_property
     def full(self) -> Fitter:
         with naming_nodes(self.block):
-            return Fitter(self.plan, self.graph, rows_of(self.block), self._layout)
+            fitter = Fitter(self.plan, self._layout, rows_of(self.block))
+        if self.block.start is not None:
+            fitter.resume(self.block.start, self.block.start_duals)
+        return fitter
 
     @cached_property
     def _training(self) -> Fitter:
         with naming_nodes(self.block):
-            return Fitter(
-                self.plan, self.graph, rows_of(self.block, ~self.block.held_out), self._layout
-            )
+            return Fitter(self.plan, self._layout, rows_of(self.block, ~self.block.held_out))
 
-    @cached_property
-    def _layout(self) -> Contraction | None:
-        """Renumber the nodes if neighbours lie further apart in memory than the cache is long."""
-        graph = self.graph
-        sample = slice(None, None, graph.m // 1000 + 1)
-        spread = np.abs(graph.src[sample].astype(np.int64) - graph.dst[sample]).sum() / 1000
-        if not self.plan.loss.additive or spread * self.block.features.shape[1] < 20_000:
-            return None
-        return contract(graph, graph.breadth_first(), graph.n)
+    def duals(self) -> Floats:
+        """Return the duals (m, p) of the last fit on all rows, for the block's edges."""
+        return self.full.duals()
 
     def first_lambda(self) -> float:
         """Return a lambda at which a typical node barely feels its neighbours."""

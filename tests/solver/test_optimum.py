@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
-from nl_spark import ConvergenceWarning, losses, solve
-from nl_spark.solver import admm
+from nl_spark import ConvergenceWarning, losses, solve, threads
+from nl_spark.solver import schedule
 from tests.problems import EVERY_LOSS, LOSSES, blobs, chain, random_problem, regions, sacramento
 from tests.reference import assert_optimal, clusters_of, objective_at, reference
 
@@ -120,12 +120,48 @@ def test_many_features():
 
 @pytest.mark.parametrize("loss", LOSSES[:4] + LOSSES[5:], ids=repr)
 def test_threads_change_nothing_but_rounding_and_repeat_exactly(loss, monkeypatch):
-    monkeypatch.setattr(admm, "THREAD_WORK", 1)
+    monkeypatch.setattr(threads, "THREAD_WORK", 1)
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     problem = random_problem(loss, seed=1, n=60)
     first, second = (solve(**problem, lam=0.4) for _ in range(2))
     assert_optimal(first, first.x, problem, 0.4)
     np.testing.assert_array_equal(first.x, second.x)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_tiles_sweep_as_the_whole_graph_does(count, monkeypatch):
+    side = 60
+    adjacency = sp.kronsum(chain(side // 6), chain(6 * side))
+    data = np.random.default_rng(0).normal(size=(side**2, 2))
+    whole = solve(losses.SquaredDistance(), adjacency, data, lam=0.7)
+    made, wavefront = [], schedule.Wavefront
+    monkeypatch.setattr(schedule, "Wavefront", lambda *a: made.append(a) or wavefront(*a))
+    monkeypatch.setattr(schedule, "TILE", 4e4)
+    monkeypatch.setattr(schedule, "MARGIN", 3e4)
+    monkeypatch.setattr(threads, "THREAD_WORK", 1)
+    monkeypatch.setenv("OMP_NUM_THREADS", str(count))
+    tiled = solve(losses.SquaredDistance(), adjacency, data, lam=0.7)
+    assert made
+    assert tiled.iterations == whole.iterations
+    np.testing.assert_allclose(tiled.x, whole.x, rtol=0, atol=1e-9)
+
+
+def test_a_rerun_from_its_own_answer_changes_nothing():
+    problem = blobs(400)
+    first = solve(**problem, lam=0.5)
+    again = solve(**problem, lam=0.5, warm_start=first)
+    assert (again.converged, again.iterations) == (True, 0)
+    np.testing.assert_array_equal(again.x, first.x)
+    assert first.history[-1][0] == first.iterations
+    assert first.history[0][1] > 1e-6 > min(gap for _, gap in first.history)
+
+
+def test_a_solve_cut_short_is_no_worse_than_consensus():
+    data = np.random.default_rng(0).normal(size=(3000, 2))
+    with pytest.warns(ConvergenceWarning):
+        fit = solve(losses.SquaredDistance(), chain(3000), data, lam=1.5, max_iter=2)
+    assert not fit.converged
+    assert fit.objective <= np.square(data - data.mean(axis=0)).sum() / 2 * (1 + 1e-12)
 
 
 def test_vast_clusters_in_shuffled_order_and_a_wrong_warm_start():
