@@ -91,8 +91,10 @@ class Costs(ABC):
     has_conjugate = False
     #: Whether threads may run `prox` on different nodes at once.
     compiled = True
-    #: None or one number a row that speed up later calls. Updated in place; may be restored.
+    #: Duals that later calls go on from. Updated in place; may be restored.
     memory: Floats = np.empty(0)
+    #: The places in x that have one value for all nodes, which ties all components together.
+    shared: Ints = np.empty(0, np.int64)
 
     def __init__(self, loss: "Loss", rows: Rows) -> None:
         self.loss, self.rows = loss, rows
@@ -118,6 +120,15 @@ class Costs(ABC):
         """How many edge updates take about as long as one prox of all nodes."""
         return self.n
 
+    def recall(self, nodes: slice) -> Floats:
+        """Return the `memory` of costs that are bound to the rows of these nodes alone."""
+        first, end, _ = nodes.indices(self.n)
+        return self.memory[self.rows.start[first] : self.rows.start[end]]
+
+    def restart(self, x: Floats) -> None:
+        """Hear that sweeps start at x, and move it in place to where the costs are finite."""
+        return
+
     def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
         """Move the slopes s (n, p) to where the conjugates are finite, keeping each cell's sum.
 
@@ -125,6 +136,10 @@ class Costs(ABC):
         conjugates are finite everywhere.
         """
         raise NotImplementedError
+
+    def concede(self, s: Floats, cell: Ints, stuck: Mask) -> bool:
+        """Try to make the slopes admissible in the cells that are `stuck`; tell if that worked."""
+        return False
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         """Bound f_i(x_i) + f_i*(s_i) − s_i·x_i from above, tightly near the optimum.

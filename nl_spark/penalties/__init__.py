@@ -9,7 +9,7 @@ from nl_spark.penalties.norm import Norm
 
 __all__ = ["NAMES", "Log", "Norm", "Penalty", "named"]
 
-NAMES: dict[str, type[Penalty]] = {penalty.name: penalty for penalty in (Norm, Log)}
+NAMES: dict[str, type[Penalty]] = {str(penalty.name): penalty for penalty in (Norm, Log)}
 
 
 def named(name: str, **options: Any) -> Penalty:

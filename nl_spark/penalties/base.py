@@ -17,8 +17,12 @@ BATCH = 512  # numbers
 class Penalty(ABC):
     """A cost c · φ(x_i − x_j) on each edge, where c = lambda · w is the graph's weight."""
 
-    name: ClassVar[str]
+    name: ClassVar[str | None] = None
     convex: ClassVar[bool] = True
+    #: Whether `fenchel` is a proof. φ must then be >= 0.
+    has_conjugate: ClassVar[bool] = True
+    #: Whether neighbours become exactly equal. If not, there are no clusters to label.
+    fuses: bool = True
 
     @abstractmethod
     def value(self, graph: Graph, x: Floats) -> Floats:
@@ -30,9 +34,13 @@ class Penalty(ABC):
     ) -> None:
         """Take ADMM's edge step in place: see `radial_update`."""
 
+    def slope(self, length: Floats, p: int) -> Floats:
+        """Return roughly φ's slope at differences of these lengths. It guides rho and lambda."""
+        return np.ones_like(length)
+
     def reach(self, graph: Graph, y: Floats) -> Floats:
         """Return each dual's length as a share of the most that keeps its conjugate finite."""
-        raise NotImplementedError
+        return np.zeros(graph.m)
 
     def confine(self, graph: Graph, y: Floats) -> Floats:
         """Shorten the duals that are out of reach, in place; return the new `reach`."""
@@ -47,6 +55,15 @@ class Penalty(ABC):
     def smooth(self, graph: Graph, y: Floats) -> Smooth | None:
         """Return the costs of the differences as Newton's method sees them; it updates y."""
         return None
+
+    def settle(
+        self, graph: Graph, x: Floats, y: Floats, length: Floats, earlier: Floats | None = None
+    ) -> Floats:
+        """Return x with exactly equal entries where edges have fused in those entries alone.
+
+        `length` (n,) is a typical difference. Given an `earlier` x, ties count as fused too.
+        """
+        return x
 
 
 @inline

@@ -1,16 +1,15 @@
 """The paper's non-convex penalty."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from nl_spark._typing import Floats, Mask
-from nl_spark.errors import InputError
 from nl_spark.jit import inline, kernel, width
 from nl_spark.network import Graph
 from nl_spark.penalties.base import Penalty, radial_update
+from nl_spark.registry import require_positive
 
 
 @dataclass(frozen=True)
@@ -19,11 +18,11 @@ class Log(Penalty):
 
     name = "log"
     convex = False
+    has_conjugate = False
     eps: float = 0.01
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.eps, Real) and 0 < self.eps < np.inf):
-            raise InputError(f"eps must be a finite positive number, not {self.eps!r}")
+        require_positive("eps", self.eps)
 
     def value(self, graph: Graph, x: Floats) -> Floats:
         return graph.weight * np.log1p(graph.lengths(x) / self.eps)
