@@ -31,7 +31,10 @@ def gap_terms(
         nodes = np.where(balanced, problem.costs.fenchel(x, slopes), np.inf)
     if repaired is not None or from_outside is not None:  # by a repair here, or one at the seam
         _raise_to(reach, land.component[graph.src], problem.penalty.reach(graph, y))
-    return nodes + graph.around(problem.penalty.fenchel(graph, x, y)) / 2, reach
+    terms = graph.around(problem.penalty.fenchel(graph, x, y))
+    terms /= 2
+    terms += nodes
+    return terms, reach
 
 
 def admissible_duals(

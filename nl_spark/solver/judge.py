@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nl_spark._typing import Floats
+from nl_spark._typing import Floats, Ints
+from nl_spark.jit import kernel
 from nl_spark.solver.certificate import gap_terms
 from nl_spark.solver.problem import Problem
 from nl_spark.threads import both
@@ -67,20 +68,18 @@ class Judge:
         """Return each node's objective, stake and scale. It pays for half of each of its edges,
         and `outside` for those that are not in the graph."""
         problem = self.problem
+        stake = problem.graph.around(problem.penalty.value(problem.graph, x))
+        stake += 2 * outside
+        objective, scale, land = np.empty(len(x)), np.empty(len(x)), problem.land
         cost = problem.costs.value(x)
-        penalty = problem.graph.around(problem.penalty.value(problem.graph, x)) / 2 + outside
-        stake = np.maximum(cost - problem.land.least, 0) + penalty
-        if self.scale is not None:
-            return cost + penalty, stake, self.scale
-        alone = np.abs(cost) + penalty
-        return cost + penalty, stake, np.where(self._cap > 0, np.minimum(stake, self._cap), alone)
+        _stakes(cost, land.least, land.component, self._cap, objective, stake, scale)
+        return objective, stake, scale if self.scale is None else self.scale
 
     def audit(self, stakes: tuple[Floats, Floats, Floats], terms: Floats, reach: Floats) -> Audit:
         """Total the nodes' parts by component."""
-        problem = self.problem
-        floor = problem.land.rounding + 1e-14 * np.abs(stakes[0])
-        totals = [problem.by_component(part) for part in (*stakes, floor, terms)]
-        return Audit._make([*totals, reach])
+        parts = (*stakes, self.problem.land.rounding, terms)
+        objective, stake, scale, rounding, gap = map(self.problem.by_component, parts)
+        return Audit(objective, stake, scale, rounding + 1e-14 * np.abs(objective), gap, reach)
 
     def by_residuals(self, primal: Floats, dual: Floats, slopes: Floats) -> float:
         """Return the shortfall by the paper's two residuals, with typical sizes as their units."""
@@ -95,13 +94,33 @@ class Judge:
 
     @cached_property
     def _cap(self) -> Floats:
-        """Ten times what a typical node of the component would pay for ignoring its neighbours.
+        """Ten times what a typical node of each component would pay for ignoring its neighbours.
 
         It is zero where there are none to disagree with, and then the cost itself is the scale.
         """
         problem, land = self.problem, self.problem.land
+        if self.scale is not None:
+            return np.zeros(land.k)
         stubborn = problem.graph.around(problem.penalty.value(problem.graph, land.alone)) / 2
-        return 10 * medians(stubborn, land.component, land.k)[land.component]
+        return 10 * medians(stubborn, land.component, land.k)
+
+
+@kernel
+def _stakes(
+    cost: Floats,
+    least: Floats,
+    component: Ints,
+    cap: Floats,
+    objective: Floats,
+    stake: Floats,
+    scale: Floats,
+) -> None:
+    """`stake` arrives as the penalties of all of a node's edges."""
+    for i in range(len(least)):
+        own, penalty, most = cost[i], stake[i] / 2, cap[component[i]]
+        objective[i] = own + penalty
+        stake[i] = (0.0 if own < least[i] else own - least[i]) + penalty
+        scale[i] = min(stake[i], most) if most > 0 else abs(own) + penalty
 
 
 def _worst(error: Floats, allowed: Floats) -> float:

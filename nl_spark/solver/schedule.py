@@ -4,6 +4,7 @@ Edges are sorted by src, which is below dst. So a node may move as soon as the e
 or before it are done, and the next sweep may follow close behind wherever neighbours lie close.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -40,7 +41,7 @@ class Strips:
     """One sweep at a time, with a strip for each thread. The split is fixed, so results repeat."""
 
     def __init__(self, graph: Graph, p: int, threads: int) -> None:
-        bounds = pairwise(_even_bounds(graph, threads).tolist())
+        bounds = pairwise(_even_bounds(graph, threads))
         self.strips = [_strip(graph, *pair, np.zeros((graph.n, p))) for pair in bounds]
         self._reach = [int(strip.graph.dst.max(initial=0)) + 1 for strip in self.strips[:-1]]
 
@@ -71,7 +72,7 @@ class Wavefront:
             [_strip(graph, *pair, g) for pair in zip(*tile, strict=True)]
             for tile in pairwise(fronts.T.tolist())
         ]
-        bounds = _even_bounds(graph, threads).tolist()
+        bounds = _even_bounds(graph, threads)
         self.strips = [_strip(graph, *pair, g) for pair in pairwise(bounds)]
 
     def run(self, relaxations: Sequence[float], on_edges: Update, on_nodes: Update) -> None:
@@ -104,28 +105,34 @@ def schedule(graph: Graph, p: int, divisible: bool) -> Strips | Wavefront:
     size = graph.m * (8 * p + 25) + graph.n * (32 * p + 16)
     if size < TILE + MARGIN or not graph.m:
         return Strips(graph, p, threads)
-    farthest = np.maximum.accumulate(graph.dst)
-    fronts = [_even_bounds(graph, threads * round(size / TILE / threads + 0.5))]
+    tiles = threads * math.ceil(size / TILE / threads)
+    farthest, fronts = np.maximum.accumulate(graph.dst), [_samples(graph, tiles)]
     while len(fronts) < DEEPEST:
         # The next sweep stops at the first node with an edge that passes this one's front.
-        blocked = np.searchsorted(farthest, fronts[-1].astype(farthest.dtype))
+        blocked = np.searchsorted(farthest, fronts[-1])
         stop = np.where(blocked < graph.m, graph.src.take(blocked, mode="clip"), graph.n)
-        front = np.minimum(fronts[-1], stop)
-        if np.median(fronts[0] - front) * size / graph.n > min(MARGIN, size / 6):
+        front = np.minimum(fronts[-1], stop).astype(farthest.dtype)
+        if np.mean(fronts[0] - front) * size / graph.n > min(MARGIN, size / 6):
             break
         fronts.append(front)
     if len(fronts) < 3:
         return Strips(graph, p, threads)
-    return Wavefront(graph, p, threads, np.array(fronts))
+    return Wavefront(graph, p, threads, _even(graph, np.array(fronts), tiles))
 
 
-def _even_bounds(graph: Graph, count: int) -> Ints:
-    """Cut the nodes into runs of about equal work."""
-    if count == 1:
-        return np.array([0, graph.n])
-    nodes = np.linspace(0, graph.n, 64 * count).astype(graph.src.dtype)
-    work = np.searchsorted(graph.src, nodes) + nodes
-    return np.unique(np.interp(np.linspace(0, work[-1], count + 1), work, nodes).astype(np.int64))
+def _samples(graph: Graph, count: int) -> Ints:
+    """Return enough evenly spaced nodes, from 0 to n, to choose `count` runs from."""
+    return np.linspace(0, graph.n, 64 * count if count > 1 else 2).astype(graph.src.dtype)
+
+
+def _even(graph: Graph, fronts: Ints, count: int) -> Ints:
+    """Choose the columns of `fronts` (sweeps, samples) that make `count` runs of like work."""
+    work = (np.searchsorted(graph.src, fronts) + fronts).sum(axis=0)
+    return fronts[:, np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1)))]
+
+
+def _even_bounds(graph: Graph, count: int) -> list[int]:
+    return list(_even(graph, _samples(graph, count)[None], count)[0].tolist())
 
 
 def _strip(graph: Graph, low: int, high: int, g: Floats) -> Strip:
