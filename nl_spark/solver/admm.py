@@ -23,6 +23,7 @@ class Sweeps:
     def __init__(self, problem: Problem, state: State, rho: Floats | None = None) -> None:
         self.problem, self.state, self.done = problem, state, 0
         graph, land = problem.graph, problem.land
+        problem.costs.restart(state.x)
         self.fused = np.zeros(graph.m, bool)
         self._mark = State(state.x.copy(), state.y.copy())
         #: x before the last stretch of sweeps.
@@ -31,7 +32,7 @@ class Sweeps:
         self._schedule = schedule(graph, problem.costs.p, problem.costs.compiled)
         self._edge_component = land.component.take(graph.src)
         boost = np.broadcast_to(state.boost, land.k).take(self._edge_component)
-        self.set_rho(boost * land.rho(graph.weight, graph.src) if rho is None else rho)
+        self.set_rho(boost * land.rho(problem.pull, graph.src) if rho is None else rho)
 
     def set_rho(self, rho: Floats) -> None:
         """Change rho. The duals are unscaled, so they stay as they are."""

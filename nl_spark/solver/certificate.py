@@ -58,6 +58,8 @@ def admissible_duals(
     while _join_roomiest(graph.src, graph.dst, room, cell, content, np.full(k, -1), forest):
         cell, k = graph.pieces(forest)
         slopes, content = problem.costs.admissible(inflow, cell, k) or found
+    if not content.all() and problem.costs.concede(inflow, cell, ~content):
+        slopes, content = problem.costs.admissible(inflow, cell, k) or found
     return _rerouted(graph, y, forest, slopes - inflow), slopes, content[cell]
 
 

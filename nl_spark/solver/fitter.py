@@ -13,6 +13,7 @@ from nl_spark.solver.layout import Layout
 from nl_spark.solver.plan import Plan, Summary
 from nl_spark.solver.problem import Landscape, Problem, State
 from nl_spark.solver.strategy import already_solved, minimise, or_consensus
+from nl_spark.vectors import totals
 
 #: The most looks that a summary's history keeps.
 HISTORY = 40
@@ -68,7 +69,8 @@ class Fitter:
             outcome = or_consensus(problem, outcome, state.y, tol)
 
         x = outcome.x
-        undetermined = (problem.by_component(self.rows.count) == 0)[land.component]
+        component, k = land.graph.components
+        undetermined = (totals(self.rows.count, component, k) == 0)[component]
         x[undetermined] = np.nan
         cluster, clusters = clusters_of(self.graph, x, lam)
         summary = Summary(
@@ -79,13 +81,13 @@ class Fitter:
             converged=outcome.status in ("optimal", "residuals"),
             status=outcome.status,
             clusters=clusters,
-            components=self.land.k,
+            components=self.graph.components[1],
             nodes=graph.n,
             edges=self.graph.m,
             iterations=outcome.iterations,
             unlabelled=int((self.rows.count == 0).sum()),
             undetermined=int(undetermined.sum()),
-            unbounded=int(self.costs.unbounded(land.component, land.k)[land.component].sum()),
+            unbounded=int(self.costs.unbounded(component, k)[component].sum()),
             history=tuple(history[:: -(len(history) // HISTORY + 1)][::-1]),
         )
         return summary, self.layout.nodes_out(x), self.layout.nodes_out(cluster)

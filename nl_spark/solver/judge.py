@@ -87,7 +87,7 @@ class Judge:
         degree = graph.around(np.ones(graph.m))
         apart = problem.by_component(graph.around(norms(primal) ** 2))
         unbalanced = problem.by_component(norms(dual) ** 2)
-        pull = np.minimum(land.force, np.where(degree > 0, graph.around(graph.weight), np.inf))
+        pull = np.minimum(land.force, np.where(degree > 0, graph.around(problem.pull), np.inf))
         forces = problem.by_component(np.minimum(norms(slopes), land.force) ** 2 + (pull / 10) ** 2)
         lengths = problem.by_component(degree * land.length**2)
         return float(np.sqrt(max(_worst(apart, lengths), _worst(unbalanced, forces))) / self.tol)

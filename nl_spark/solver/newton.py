@@ -10,6 +10,7 @@ import numpy as np
 from nl_spark._typing import Floats, Mask
 from nl_spark.kinks import Smooth, near
 from nl_spark.linear import Multigrid, Pattern, System, conjugate_gradients, eliminate
+from nl_spark.linear.bordered import Solve, solve_bordered
 from nl_spark.solver.problem import Problem, State
 from nl_spark.vectors import norms
 
@@ -39,7 +40,7 @@ class Newton:
     @classmethod
     def start(cls, problem: Problem, state: State, multigrid: bool) -> "Newton | None":
         """Return the method, if the costs have derivatives and its systems are affordable."""
-        graph, p = problem.graph, problem.costs.p
+        graph, p = problem.graph, max(problem.costs.p - len(problem.costs.shared), 1)
         size = graph.n + graph.m
         if p > 16 and size * p * p > 3e7:
             return None
@@ -86,11 +87,24 @@ class Newton:
         return x, self.problem.graph.lengths(x) <= near(self.level) * self.length
 
     def _solve(self, system: System, b: Floats, most: int) -> tuple[Floats, int]:
-        if self.pattern is not None:
-            return self.pattern.factorise(system)(b), 1
         # Stiff edges turn a small error in x into a large one in their duals.
-        tol = max(min(0.1 * self.level**0.5, 30 * self.level), 1e-9)
-        return conjugate_gradients(system, Multigrid(system), b, tol, min(most, 200))
+        tol, counts = max(min(0.1 * self.level**0.5, 30 * self.level), 1e-9), [1]
+
+        def prepare(system: System) -> Solve:
+            if self.pattern is not None:
+                return self.pattern.factorise(system)
+            multigrid = Multigrid(system)
+
+            def iterate(b: Floats) -> Floats:
+                step, count = conjugate_gradients(system, multigrid, b, tol, min(most, 200))
+                counts.append(count)
+                return step
+
+            return iterate
+
+        shared = self.problem.costs.shared
+        step = solve_bordered(system, b, shared, prepare) if len(shared) else prepare(system)(b)
+        return step, max(counts)
 
     def _move(self, step: Floats, gain: float) -> None:
         """Backtrack on the blurred objective, but forgive a few overshoots: the duals mend them."""

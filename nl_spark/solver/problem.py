@@ -44,6 +44,8 @@ class Landscape:
     def __init__(self, costs: Costs, graph: Graph, observed: Floats) -> None:
         self.costs, self.graph, self.observed = costs, graph, observed
         self.component, self.k = graph.components
+        if len(costs.shared):  # no component then has an optimum, or a gap, of its own
+            self.component, self.k = np.zeros_like(self.component), 1
         #: Each node's own best x; a node without rows starts from its component's mean.
         self.alone = costs.minimiser()
         if not observed.all():
@@ -72,12 +74,13 @@ class Landscape:
         """For each node, a typical curvature of the costs in its component."""
         return self.force / self.length
 
-    def first_lambda(self, outside: Floats | float = 0.0) -> float:
+    def first_lambda(self, penalty: Penalty, outside: Floats | float = 0.0) -> float:
         """Return a twentieth of the lambda at which a typical node's edges match its cost's pull.
 
         `outside` is the weight of each node's edges that are not in the graph.
         """
-        matching = ratio(self.force, self.graph.around(self.graph.weight) + outside)
+        weight = self.graph.around(self.graph.weight) + outside
+        matching = ratio(self.force, weight * penalty.slope(self.length, self.costs.p))
         return float(medians(matching, np.zeros(self.graph.n, int), 1)[0] or 1.0) / 20
 
     def rho(self, weight: Floats, node: Ints) -> Floats:
@@ -118,6 +121,16 @@ class Problem:
     land: Landscape
     graph: Graph
     penalty: Penalty
+
+    @property
+    def has_gap(self) -> bool:
+        return self.costs.has_conjugate and self.penalty.has_conjugate
+
+    @property
+    def pull(self) -> Floats:
+        """How hard each edge pulls over a typical length."""
+        slope = self.penalty.slope(self.land.length, self.costs.p)
+        return self.graph.weight * slope.take(self.graph.src)
 
     def objective(self, x: Floats) -> float:
         return float(self.costs.value(x).sum() + self.penalty.value(self.graph, x).sum())

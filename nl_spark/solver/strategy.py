@@ -74,7 +74,7 @@ def minimise(
         state.y = proof
     final = proven or lowest
     assert final is not None
-    if problem.costs.has_conjugate:
+    if problem.has_gap:
         objective, status = final.objective, "optimal"
     else:
         objective, status = problem.objective(final.x), "residuals"
@@ -83,8 +83,9 @@ def minimise(
 
 def already_solved(problem: Problem, state: State, tol: float) -> Outcome | None:
     """Return the state's own x if its duals prove it, so that a rerun changes no cluster."""
-    if not (problem.penalty.convex and problem.costs.has_conjugate):
+    if not problem.has_gap:
         return None
+    problem.costs.restart(state.x)
     problem.penalty.confine(problem.graph, state.y)
     verdict = Judge(problem, tol).by_gap(state.x, state.y)
     passed = verdict.shortfall <= 1
@@ -108,13 +109,15 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
     """Judge the iterate. If it passes, sharpen its clusters as far as the proof survives."""
     problem, graph, y = judge.problem, judge.problem.graph, pace.state.y
     x, fused = pace.method.candidate()
-    if problem.costs.has_conjugate:
-        verdict = judge.by_gap(snap(graph, x, fused), y)
+    penalty, length, earlier = problem.penalty, problem.land.length, pace.method.earlier
+    snapped = penalty.settle(graph, snap(graph, x, fused), y, length) if penalty.fuses else x.copy()
+    if problem.has_gap:
+        verdict = judge.by_gap(snapped, y)
     else:
         shortfall = judge.by_residuals(*pace.sweeps.residuals())
-        verdict = Verdict(snap(graph, x, fused), math.nan, None, shortfall)
+        verdict = Verdict(snapped, math.nan, None, shortfall)
     pace.note(verdict)
-    if verdict.shortfall > 1:
+    if verdict.shortfall > 1 or not penalty.fuses:
         return verdict
     tight, share = max(judge.tol / 1e4, SMALLEST_TOL), 3 * FEW if settling else FEW
     worthwhile = pace.method is pace.sweeps and pace.work >= FREE_WORK and judge.tol <= 1e-5
@@ -123,7 +126,8 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
     ):
         sharper = polished.x
     else:
-        sharper = snap(graph, x, fused | indistinct(graph, x, pace.method.earlier))
+        sharper = snap(graph, x, fused | indistinct(graph, x, earlier))
+        sharper = penalty.settle(graph, sharper, y, length, sharper - x + earlier)
     if verdict.gap is None:
         return replace(verdict, x=sharper)
     trial = judge.by_gap(sharper, y)
@@ -133,7 +137,7 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
 def _leap(judge: Judge, state: State, fused: Mask, share: float, limit: int) -> bool:
     """Move whole clusters to their places, and if they are vast, their duals too."""
     problem = judge.problem
-    if problem.graph.m * problem.costs.p < SMALL:
+    if problem.graph.m * problem.costs.p < SMALL or not problem.penalty.fuses:
         return False
     polished = _polish(judge, state, fused, share, judge.tol / 10, min(limit, 40))
     if polished is None:

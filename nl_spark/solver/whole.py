@@ -49,7 +49,7 @@ class Solver:
     def first_lambda(self) -> float:
         """Return a lambda at which a typical node barely feels its neighbours."""
         with naming_nodes(self.block):
-            return self.full.land.first_lambda()
+            return self.full.land.first_lambda(self.plan.penalty)
 
     def solve(self, lam: float, tol: float) -> Summary:
         """Fit all rows."""

@@ -48,7 +48,9 @@ def wait(work: Workspace) -> None:
 
 def survey(work: Workspace) -> tuple[bool, float]:
     """Tell whether there are rows to score, and propose a first lambda."""
-    guess = work.problem.land.first_lambda(work.at_cut(work.block.cut_weight))
+    guess = work.problem.land.first_lambda(
+        work.order.plan.penalty, work.at_cut(work.block.cut_weight)
+    )
     return bool(scored_rows(work.block).any()), guess
 
 
