@@ -20,7 +20,7 @@ from nl_spark.threads import for_each, threads_for
 #: A tile's bytes. It is long enough to hide the interpreter, and with its margin fits the cache.
 TILE = 4e6
 MARGIN = 10e6
-DEEPEST = 13
+DEEPEST = 25
 
 
 @dataclass(frozen=True)
