@@ -38,8 +38,11 @@ class Newton:
         self._differences = problem.graph.differences(state.x)
 
     @classmethod
-    def start(cls, problem: Problem, state: State, multigrid: bool) -> "Newton | None":
-        """Return the method, if the costs have derivatives and its systems are affordable."""
+    def start(cls, problem: Problem, state: State, multigrid: bool, effort: int) -> "Newton | None":
+        """Return the method, if the costs have derivatives and its systems are affordable.
+
+        `effort` over p is how many block products elimination may take for each node and edge.
+        """
         graph, p = problem.graph, max(problem.costs.p - len(problem.costs.shared), 1)
         size = graph.n + graph.m
         if p > 16 and size * p * p > 3e7:
@@ -47,8 +50,7 @@ class Newton:
         nodes = problem.costs.smooth(state.x, graph.inflow(state.y))
         if nodes is None:
             return None
-        # Eliminate if that is about as quick as multigrid would be, or takes no time either way.
-        pattern = eliminate(graph, p, max(400 * size / p, 1e8 / p**2), max(4 * size, 1e7 / p**2))
+        pattern = eliminate(graph, p, max(effort * size / p, 1e8 / p**2), max(4 * size, 1e7 / p**2))
         edges = problem.penalty.smooth(graph, state.y) if pattern or multigrid else None
         return None if edges is None else cls(problem, state, nodes, edges, pattern)
 

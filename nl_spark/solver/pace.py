@@ -20,6 +20,10 @@ class _Rescue(NamedTuple):
 
 _TREE = _Rescue(20, 200, False)
 _RESCUES = (_Rescue(60, 600, False), _Rescue(300, 2500, True))
+#: The effort up to which elimination is about as quick as multigrid: see `Newton.start`.
+ELIMINATION = 900
+#: A gap that, after 80 sweeps, foretells a thousand.
+FAR = 0.03
 
 
 class Pace:
@@ -35,6 +39,8 @@ class Pace:
         self._looks = [(0, 0.0)]  # iterations and shortfall
         self._motion, self._next_leap = math.inf, 80
         self._before_newton = state
+        # Graphs of this density and size may fill in so little that Newton's method is cheap.
+        self._map_like = 10_000 <= problem.graph.m <= min(4 * problem.graph.n, 200_000)
 
     def advance(self, limit: int) -> None:
         """Iterate until the gap may be small enough, or has gone unseen for too long.
@@ -90,9 +96,18 @@ class Pace:
             state.x, state.y = self._before_newton.x, self._before_newton.y
             self.method, self._motion = self.sweeps, math.inf
         elif self._rescues and self._stalled(self._rescues[0]):
-            self._before_newton = State(state.x.copy(), state.y.copy())
-            if newton := Newton.start(self.problem, state, self._rescues.pop(0).multigrid):
-                self.method, self._rescues, self._motion = newton, [], 0.0
+            self._hand_over(self._rescues.pop(0).multigrid, ELIMINATION)
+        elif self._rescues and self._map_like and self.iterations >= 80:
+            self._map_like = False
+            if self._looks[-1][1] * self.tol > FAR:
+                self._hand_over(False, ELIMINATION // 5)
+
+    def _hand_over(self, multigrid: bool, effort: int) -> None:
+        state = self.state
+        before = State(state.x.copy(), state.y.copy())
+        if newton := Newton.start(self.problem, state, multigrid, effort):
+            self.method, self._rescues, self._motion = newton, [], 0.0
+            self._before_newton = before
 
     @cached_property
     def _raw_units(self) -> bool:

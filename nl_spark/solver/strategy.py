@@ -120,7 +120,9 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
     if verdict.shortfall > 1 or not penalty.fuses:
         return verdict
     tight, share = max(judge.tol / 1e4, SMALLEST_TOL), 3 * FEW if settling else FEW
-    worthwhile = pace.method is pace.sweeps and pace.work >= FREE_WORK and judge.tol <= 1e-5
+    if pace.method is not pace.sweeps:  # Newton's steps have placed all but vast clusters
+        share = VAST
+    worthwhile = pace.work >= FREE_WORK and judge.tol <= 1e-5
     if worthwhile and (
         polished := _polish(judge, pace.state, fused, share, tight, pace.iterations / 3)
     ):
