@@ -12,6 +12,14 @@ from nl_spark.errors import InputError
 NOT_A_NUMBER = "double('NaN')"
 _SCALARS = (T.NumericType, T.BooleanType, T.StringType, T.NullType)
 _SECONDS_A_DAY = 86_400
+_LONG_DIGITS = 18  # that a bigint always holds
+_PADDING = " \t\r\n\xa0\ufeff"  # what files leave around a column's name
+
+
+def common_id_type(*tables: DataFrame) -> str:
+    """The type in which to compare the tables' ids. As text, an integer equals just its digits."""
+    types = {table.schema["id"].dataType.simpleString() for table in tables}
+    return "string" if "string" in types else "bigint"
 
 
 @dataclass(frozen=True)
@@ -20,14 +28,20 @@ class Source:
 
     columns: tuple[str, ...]
     packed: bool = False
+    attributes: tuple[str, ...] = ()  # the names that a VectorAssembler gave the entries
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        """The entries' own names, if they have any."""
+        return self.attributes if self.packed else self.columns
 
     def column_of(self, entry: int) -> str:
         return self.columns[0 if self.packed else entry]
 
     def names(self, width: int) -> list[str]:
-        if self.packed:
-            return [f"{self.columns[0]}[{entry}]" for entry in range(width)]
-        return list(self.columns)
+        if len(self.entries) == width:
+            return list(self.entries)
+        return [f"{self.columns[0]}[{entry}]" for entry in range(width)]
 
 
 class Columns:
@@ -45,7 +59,10 @@ class Columns:
     def _matches(self, name: str) -> list[int]:
         names = [field.name for field in self.fields]
         exact = [position for position, found in enumerate(names) if found == name]
-        return exact or [at for at, found in enumerate(names) if found.lower() == name.lower()]
+        loose = name.strip(_PADDING).lower()
+        return exact or [
+            at for at, found in enumerate(names) if found.strip(_PADDING).lower() == loose
+        ]
 
     def __contains__(self, name: str) -> bool:
         return bool(self._matches(name))
@@ -67,6 +84,8 @@ class Columns:
         kind = self._find(name)[1]
         if isinstance(kind, T.IntegralType):
             return kind.simpleString()
+        if isinstance(kind, T.DecimalType) and kind.scale == 0:  # as databases export integers
+            return "bigint" if kind.precision <= _LONG_DIGITS else "string"
         if isinstance(kind, (T.StringType, T.NullType)):
             return "string"
         raise self._wrong_type(name, "integers or strings")
@@ -75,12 +94,12 @@ class Columns:
         return f"cast({self._find(name)[0]} as {sql_type})"
 
     def number(self, name: str) -> str:
-        """A double. Null stays null, and text that is no number becomes NaN."""
+        """A double. Null and blank text are null, and text that is no number becomes NaN."""
         alias, kind = self._find(name)
         if not isinstance(kind, _SCALARS):
             raise self._wrong_type(name, "numbers")
         if isinstance(kind, T.StringType):
-            return f"nvl2({alias}, coalesce(try_cast({alias} as double), {NOT_A_NUMBER}), null)"
+            return f"if(trim({alias}) != '', coalesce({_parsed(alias)}, {NOT_A_NUMBER}), null)"
         return self.cast(name, "double")
 
     def vector(self, names: Sequence[str]) -> tuple[str, Source]:
@@ -97,7 +116,8 @@ class Columns:
             self.frame = self.frame.withColumn(alias, dense)
         elif not (isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.NumericType)):
             raise self._wrong_type(names[0], "numbers, arrays of numbers or ML vectors")
-        return f"cast({alias} as array<double>)", Source(tuple(names), packed=True)
+        attributes = _attributes(self.fields[self._matches(names[0])[0]])
+        return f"cast({alias} as array<double>)", Source(tuple(names), True, attributes)
 
     def time(self, name: str) -> str:
         """A number as it is, or a date or a timestamp as seconds since 1970."""
@@ -110,7 +130,25 @@ class Columns:
                 f" + minute({clock}) * 60 + double(extract(second from {clock}))"
             )
         if isinstance(kind, T.StringType):
-            return f"coalesce(try_cast({alias} as double), double(try_cast({alias} as timestamp)))"
+            return f"coalesce({_parsed(alias)}, double(try_cast({alias} as timestamp)))"
         if isinstance(kind, (T.NumericType, T.TimestampType)):
             return self.cast(name, "double")
         raise self._wrong_type(name, "numbers, dates or timestamps")
+
+    def holds_dates(self, name: str) -> bool | None:
+        """Whether `time` gives seconds since 1970. None for text, which may hold either."""
+        kind = self._find(name)[1]
+        return None if isinstance(kind, T.StringType) else not isinstance(kind, T.NumericType)
+
+
+def _attributes(field: T.StructField) -> tuple[str, ...]:
+    """The names in a vector column's ML metadata; none unless every entry has one."""
+    group = (field.metadata or {}).get("ml_attr", {})
+    names = {a["idx"]: a.get("name") for kind in group.get("attrs", {}).values() for a in kind}
+    ordered = tuple(names.get(at) or "" for at in range(group.get("num_attrs", 0)))
+    return ordered if all(ordered) else ()
+
+
+def _parsed(text: str) -> str:
+    """Text as a double, or null. Spark alone would read Java's literals too, such as 2F and 3d."""
+    return f"if({text} rlike '[dDfF] *$', null, try_cast({text} as double))"

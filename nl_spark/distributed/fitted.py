@@ -1,7 +1,7 @@
 """What a fit leaves behind, and the x and cluster that it gives to the rows of another table."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from pyspark.sql import functions as F
 
 from nl_spark._typing import Floats
 from nl_spark.checks import simple_edges
-from nl_spark.distributed.columns import Columns
+from nl_spark.distributed.columns import Columns, common_id_type
 from nl_spark.distributed.inputs import Selection, select_edges, select_rows, stack
+from nl_spark.distributed.keep import keep
 from nl_spark.distributed.places import Geometry, one_per_node
 from nl_spark.distributed.predict import weber_points
 from nl_spark.distributed.scales import Scales
@@ -31,17 +32,25 @@ class Fitted:
     made_ids: bool
     geometry: Geometry | None
     places: DataFrame | None
+    edges: DataFrame | None  # src, dst, weight, dual, fused; format 1 stored none
+    dated: bool | None  # whether the places are dates, if that is known
+    unused_labels: range | None = None  # after a warm start: numbers that were never labels
 
     def tables(self) -> dict[str, DataFrame]:
-        return {"nodes": self.nodes} | ({} if self.places is None else {"places": self.places})
+        tables = {"nodes": self.nodes, "edges": self.edges, "places": self.places}
+        return {name: table for name, table in tables.items() if table is not None}
 
     def metadata(self) -> dict[str, Any]:
         """All but the tables, as JSON values."""
+        unused = self.unused_labels
         return {
             "width": self.width,
             "scales": self.scales and {k: v.tolist() for k, v in asdict(self.scales).items()},
             "made_ids": self.made_ids,
             "geometry": self.geometry and asdict(self.geometry),
+            "dated": self.dated,
+            # As text, since many readers of JSON round long numbers.
+            "unused_labels": None if unused is None else [str(unused.start), str(unused.stop)],
         }
 
     @classmethod
@@ -51,32 +60,38 @@ class Fitted:
             scales = Scales(np.array(scales["centre"]), np.array(scales["scale"]))
         if geometry is not None:
             geometry = Geometry(**{**geometry, "weighting": Weighting(**geometry["weighting"])})
-        width, made_ids = metadata["width"], metadata["made_ids"]
-        return cls(tables["nodes"], width, scales, made_ids, geometry, tables.get("places"))
+        unused = metadata.get("unused_labels")
+        return cls(
+            nodes=tables["nodes"],
+            width=metadata["width"],
+            scales=scales,
+            made_ids=metadata["made_ids"],
+            geometry=geometry,
+            places=tables.get("places"),
+            edges=tables.get("edges"),
+            dated=metadata.get("dated"),
+            unused_labels=unused and range(*map(int, unused)),
+        )
 
     def annotate(
         self, columns: Columns, selection: Selection, edges: DataFrame | None, combine: str | None
     ) -> DataFrame:
         """The columns of a table under their aliases, with `x`, `cluster` and any `features`."""
         selected = select_rows(columns, selection, keep=columns.aliases)
-        fitted_type = self.nodes.schema["id"].dataType.simpleString()
-        # As text, an integer equals its own digits and nothing else.
-        id_type = "string" if "string" in (selected.id_type, fitted_type) else "bigint"
+        id_type = common_id_type(selected.frame, self.nodes)
         common_id = F.col("id").cast(id_type)
-        rows = selected.frame.localCheckpoint(eager=False)
+        rows = keep(selected.frame, eager=False, lasting=True)
         if edges is not None:
             edges = select_edges(edges, selection, id_type).where("stray is null")
-            edges = edges.localCheckpoint(eager=False)
+            edges = keep(edges, eager=False)
         rows = rows.withColumn("id", common_id)
-        surveyor = Surveyor(selection, selected.sources)
+        surveyor = Surveyor(replace(selection, row_weight=None), selected.sources)
         self._check_widths(surveyor.survey(stack(rows.drop(*columns.aliases), edges)), surveyor)
 
         nodes = self.nodes.withColumn("id", common_id)
         # Ids of our making say nothing about the user's, nor the other way round.
         known = nodes if self.made_ids == (selection.id is None) else nodes.limit(0)
-        new = (
-            rows.drop(*columns.aliases).join(known, "id", "left_anti").localCheckpoint(eager=False)
-        )
+        new = keep(rows.drop(*columns.aliases).join(known, "id", "left_anti"), eager=False)
         if strangers := new.select("id").take(SHOWN + 1):
             if edges is not None:
                 links = _links_by_edges(new, nodes, edges, selection, combine)
@@ -89,7 +104,7 @@ class Fitted:
                     f"links them to it (edges, or the fit's coordinates or time): "
                     f"{few(dict.fromkeys(row.id for row in strangers))}"
                 )
-            known = known.unionByName(self._between(links, nodes))
+            known = known.unionByName(keep(self._between(links, nodes), lasting=True))
         return rows.join(known, "id", "left")
 
     def _check_widths(self, survey: Survey, surveyor: Surveyor) -> None:
@@ -108,8 +123,9 @@ class Fitted:
         nodes = nodes.where("x is not null")
         points = weber_points(links, _converted(nodes, self.scales.to_standard))
         points = _converted(points.selectExpr("*", "x as standard"), self.scales.to_original)
+        points = keep(points, eager=False)
         # A point that lies on a cluster gets that cluster's x to the last bit.
-        leaders = nodes.where("string(id) = string(cluster)")
+        leaders = nodes.join(points, "cluster", "left_semi").dropDuplicates(["cluster"])
         leaders = _converted(
             leaders.selectExpr("cluster", "x", "x as original"), self.scales.to_standard
         )
@@ -161,6 +177,6 @@ def _links_by_edges(
                 [ids[src], ids[dst], weight, pa.nulls(len(src), pa.binary())], schema=schema
             )
 
-    links = run_tasks(arcs.repartition("src"), task, schema).localCheckpoint(eager=False)
+    links = keep(run_tasks(arcs.repartition("src"), task, schema), eager=False)
     read_notes(links)
     return links.drop("note")

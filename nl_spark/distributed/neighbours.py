@@ -13,6 +13,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from nl_spark.distributed.keep import keep
 from nl_spark.distributed.neighbours_cells import CellSearch, Parcel, Post, cut_space
 from nl_spark.distributed.tasks import Batches, matrix
 from nl_spark.graphs import Space, Weighting
@@ -46,13 +47,13 @@ def neighbour_graph(
     if count <= _capacity(dimensions, k):
         whole = partial(_whole_graph, search, weighting)
         edges = rows.coalesce(1).mapInArrow(whole, f"{schema}, scale double")
-        edges = edges.localCheckpoint(eager=False)
+        edges = keep(edges, eager=False)
         if weighting.needs_scale:
             first = edges.select("scale").take(1)
             weighting = replace(weighting, scale=first[0].scale if first else 1.0)
     else:
         search = _with_cells(search, points, count, dimensions)
-        found = _search(search, rows, 1, schema).localCheckpoint()
+        found = keep(_search(search, rows, 1, schema))
         shared = found.where("shared").dropDuplicates(["src", "dst"])
         edges = found.where("not shared").unionByName(shared)
         if weighting.needs_scale:

@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from nl_spark.distributed import chain, neighbours, predict
 from nl_spark.distributed.inputs import Selection
+from nl_spark.distributed.keep import keep
 from nl_spark.errors import SHOWN, InputError, few
 from nl_spark.graphs import Weighting
 
@@ -17,7 +18,7 @@ def one_per_node(rows: DataFrame, selection: Selection) -> DataFrame:
     places = rows.selectExpr("id", *place)
     if selection.id is None:
         return places
-    places = places.distinct().localCheckpoint(eager=False)
+    places = keep(places.distinct(), eager=False, lasting=True)
     torn = places.groupBy("id").agg(F.count("*").alias("n")).where("n > 1").take(SHOWN + 1)
     if torn:
         raise InputError(

@@ -13,7 +13,8 @@ from scipy import stats
 from nl_spark import Fit, graphs, losses, solve
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.errors import InputError
-from nl_spark.experiments.sweep import PENALTIES, geometric, new_plot, outcome, read_csv
+from nl_spark.experiments.sweep import PENALTIES, geometric, outcome, read_csv
+from nl_spark.plots.canvas import new_plot
 
 log = logging.getLogger(__name__)
 

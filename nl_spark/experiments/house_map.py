@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession
 
 from nl_spark import NetworkLasso, graphs
 from nl_spark.experiments.house_prices import FEATURES, NEIGHBOURS, PLACE
-from nl_spark.experiments.sweep import new_plot
+from nl_spark.plots.canvas import new_plot
 
 NEIGHBOURHOODS = 40
 COLOURED_PRICES = (140, 350)  # thousand dollars; 49 token prices would use up half of the scale

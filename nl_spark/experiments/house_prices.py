@@ -14,7 +14,8 @@ from scipy import sparse
 from nl_spark import Fit, graphs, losses, solve, solve_path, weber
 from nl_spark._typing import Floats
 from nl_spark.errors import InputError
-from nl_spark.experiments.sweep import PENALTIES, geometric, new_plot, outcome, read_csv
+from nl_spark.experiments.sweep import PENALTIES, geometric, outcome, read_csv
+from nl_spark.plots.canvas import new_plot
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,8 @@ from scipy import sparse
 from nl_spark import losses, solve_path
 from nl_spark._typing import Floats
 from nl_spark.errors import InputError
-from nl_spark.experiments.sweep import PENALTIES, geometric, new_plot, outcome
+from nl_spark.experiments.sweep import PENALTIES, geometric, outcome
+from nl_spark.plots.canvas import new_plot
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from nl_spark import Fit, penalties
 from nl_spark.errors import InputError
@@ -36,14 +34,3 @@ def read_csv(path: str | Path, **options: Any) -> pd.DataFrame:
     if table.empty or table.isna().any(axis=None):
         raise InputError(f"{path} is empty or has missing values")
     return table
-
-
-def new_plot(
-    title: str, size: tuple[float, float] = (7, 4.2), **labels: Any
-) -> tuple[Figure, Axes]:
-    """A figure outside pyplot, so that a job needs no display."""
-    figure = Figure(figsize=size, layout="constrained")
-    axes = figure.subplots()
-    axes.set(title=title, **labels)
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes

@@ -1,21 +1,31 @@
 """The estimator."""
 
 import logging
+import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from os import PathLike, fspath
+from typing import Any, NamedTuple
 
 from pyspark.ml import Estimator
+from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from nl_spark.distributed.columns import Columns
-from nl_spark.distributed.engine import Course, Outcome, fit_course, path_course, run
+from nl_spark.distributed.engine import fit_course, path_course, run
 from nl_spark.distributed.fitted import Fitted
+from nl_spark.distributed.inputs import Selection
+from nl_spark.distributed.keep import keep, keeping
+from nl_spark.distributed.labels import carry_labels
 from nl_spark.distributed.problem import Problem, prepare
-from nl_spark.errors import ConvergenceWarning, InputError
+from nl_spark.distributed.start import Start
+from nl_spark.errors import ConvergenceWarning, InputError, few
 from nl_spark.losses import Loss
-from nl_spark.ml.model import NetworkLassoModel, Predictor, tables_of
+from nl_spark.ml import storage
+from nl_spark.ml.frames import tables_of
+from nl_spark.ml.model import NetworkLassoModel, Predictor
 from nl_spark.ml.params import NetworkLassoParams
 from nl_spark.ml.results import FitSummary, LassoPath
 from nl_spark.solver import Plan, Summary
@@ -23,7 +33,15 @@ from nl_spark.solver import Plan, Summary
 log = logging.getLogger(__name__)
 
 
-class NetworkLasso(Estimator[NetworkLassoModel], NetworkLassoParams):
+class _Input(NamedTuple):
+    """What `fit` hands through pyspark.ml, which knows of one dataset only."""
+
+    vertices: DataFrame
+    edges: DataFrame | None
+    earlier: NetworkLassoModel | None
+
+
+class NetworkLasso(Estimator[NetworkLassoModel], NetworkLassoParams, MLReadable, MLWritable):
     """Gives every node of a graph a vector x, and fuses neighbours into clusters that share one.
 
     Every param is a keyword of the constructor; `explainParams()` lists them.
@@ -36,37 +54,74 @@ class NetworkLasso(Estimator[NetworkLassoModel], NetworkLassoParams):
         super().__init__()
         self.setParams(**params)
 
-    def fit(self, dataset: Any, params: Any = None, *, edges: DataFrame | None = None) -> Any:
+    def fit(
+        self,
+        dataset: Any,
+        params: Any = None,
+        *,
+        edges: DataFrame | None = None,
+        warm_start: NetworkLassoModel | str | PathLike[str] | None = None,
+    ) -> Any:
         """Fit a table of nodes with its `edges`, a GraphFrame, or a table with positions or times.
 
         As in pyspark.ml, `params` is a param map, or a list of them for a list of models.
+        `warm_start` is an earlier model or its folder. The fit starts from it, and keeps its
+        scales, its cluster labels and, unless `lam` or `clusters` is set, its lambda.
         """
-        graph: Any = tables_of(dataset, edges)
-        return super().fit(graph, params)
+        nodes, edges = tables_of(dataset, edges)
+        if isinstance(warm_start, (str, PathLike)):
+            reader = NetworkLassoModel.read().session(nodes.sparkSession)
+            warm_start = reader.load(fspath(warm_start))
+        if not (warm_start is None or isinstance(warm_start, NetworkLassoModel)):
+            raise TypeError(
+                f"warm_start must be a NetworkLassoModel or a path, not {type(warm_start).__name__}"
+            )
+        given: Any = _Input(nodes, edges, warm_start)
+        return super().fit(given, params)
 
     def _fit(self, dataset: Any) -> NetworkLassoModel:
-        plan = self._plan(lam=self._get("lam"), clusters=self._get("clusters"))
-        if plan.lam is None and plan.clusters is None and not plan.loss.supervised:
+        nodes, edges, earlier = dataset
+        lam, clusters = self._get("lam"), self._get("clusters")
+        if lam is None and clusters is None and earlier and earlier._form() == self._form():
+            lam = earlier.summary.lam
+        columns = Columns(nodes, "the node table")
+        plan = self._plan(columns, lam=lam, clusters=clusters)
+        if lam is None and clusters is None and not plan.loss.supervised:
             raise InputError("without labels to score a lambda by, give lam or clusters")
-        problem, outcome = self._solve(dataset, None, plan, fit_course)
-        summary = FitSummary(
-            **asdict(outcome.summaries[-1]),
-            blocks=outcome.blocks,
-            names=_names(plan.loss, problem),
-            path=outcome.summaries,
-        )
-        _warn([summary])
-        fitted = Fitted(
-            nodes=outcome.nodes.drop("lam"),
-            width=problem.packer.width,
-            scales=problem.packer.scales,
-            made_ids=problem.packer.selection.id is None,
-            geometry=problem.geometry,
-            places=problem.places,
-        )
+
+        with keeping(nodes.sparkSession, self._get("checkpoint")):
+            problem = self._prepare(columns, edges, plan, earlier)
+            started = time.perf_counter()
+            outcome = run(problem, plan, fit_course)
+            summary = FitSummary(
+                **asdict(outcome.summaries[-1]),
+                blocks=outcome.blocks,
+                names=_names(plan.loss, problem),
+                path=outcome.summaries,
+                seconds=time.perf_counter() - started,
+            )
+            _warn([summary])
+            selection = problem.packer.selection
+            fitted = Fitted(
+                nodes=outcome.nodes.drop("lam"),
+                width=problem.packer.width,
+                scales=problem.packer.scales,
+                made_ids=selection.id is None,
+                geometry=problem.geometry,
+                places=problem.places,
+                edges=outcome.edges,
+                dated=None if selection.time is None else columns.holds_dates(selection.time),
+            )
+            if earlier:
+                labelled, turnover, unused = carry_labels(
+                    fitted.nodes, earlier.nodes, earlier._fitted.unused_labels
+                )
+                # Kept, since the earlier model's folder may be the next to be overwritten.
+                fitted = replace(fitted, nodes=keep(labelled, lasting=True), unused_labels=unused)
+                summary = replace(summary, **asdict(turnover))
         classes = problem.negative_class if plan.loss.classifies else None
-        model = NetworkLassoModel(fitted, summary, Predictor(plan.loss.linear, classes))
-        return self._copyValues(model._resetUid(self.uid))
+        predictor = Predictor(plan.loss.linear, classes, plan.loss.exposed)
+        return self._copyValues(NetworkLassoModel(fitted, summary, predictor)._resetUid(self.uid))
 
     def path(
         self,
@@ -77,29 +132,100 @@ class NetworkLasso(Estimator[NetworkLassoModel], NetworkLassoParams):
         growth: float = Plan.growth,
     ) -> LassoPath:
         """Solve at each of `lams`, or from 0 to consensus by factors of `growth`."""
-        plan = self._plan(lams=lams, growth=growth)
-        problem, outcome = self._solve(dataset, edges, plan, path_course)
+        nodes, edges = tables_of(dataset, edges)
+        columns = Columns(nodes, "the node table")
+        plan = self._plan(columns, lams=lams, growth=growth)
+        with keeping(nodes.sparkSession, self._get("checkpoint")):
+            problem = self._prepare(columns, edges, plan, None)
+            outcome = run(problem, plan, path_course)
         _warn(outcome.summaries)
         return LassoPath(
             outcome.summaries, outcome.nodes, outcome.blocks, _names(plan.loss, problem)
         )
 
-    def _solve(
-        self, dataset: Any, edges: DataFrame | None, plan: Plan, course: Course
-    ) -> tuple[Problem, Outcome]:
-        nodes, edges = tables_of(dataset, edges)
-        selection, options = self._selection(), self._options()
+    def with_folds(self, table: DataFrame, numFolds: int = 3, foldCol: str = "fold") -> DataFrame:
+        """Add a column for CrossValidator's `foldCol`, which keeps a node's rows in one fold."""
+        columns = Columns(table, "the table")
+        if foldCol in columns:
+            raise InputError(f"the table already has a column {foldCol!r}; give another foldCol")
+        if not (isinstance(numFolds, int) and numFolds > 1):
+            raise InputError(f"numFolds must be a whole number above 1, not {numFolds!r}")
+        selection = self._selection_in(columns)
+        names = selection.place_columns if selection.id is None else [selection.id]
+        node = ", ".join(columns.cast(name, "string") for name in names)
+        fold = F.expr(f"int(pmod(xxhash64({node}, {self._get('seed'):d}L), {numFolds}))")
+        return columns.frame.select("*", fold).toDF(*table.columns, foldCol)
+
+    def _selection_in(self, columns: Columns) -> Selection:
+        """Ids are made where the graph comes from columns, and no id column is named or found."""
+        selection = self._selection()
+        if (
+            selection.place_columns
+            and not self.isSet("idCol")
+            and self._get("idCol") not in columns
+        ):
+            return replace(selection, id=None)
+        return selection
+
+    def _prepare(
+        self,
+        columns: Columns,
+        edges: DataFrame | None,
+        plan: Plan,
+        earlier: NetworkLassoModel | None,
+    ) -> Problem:
+        selection, options = self._selection_in(columns), self._options()
         if (edges is None) != bool(selection.place_columns):
             raise InputError(
                 "give either edges, or the columns to build a graph from: latitude and longitude, "
                 "coordinates, or time"
             )
-        columns = Columns(nodes, "the node table")
-        if edges is None and not self.isSet("idCol") and self._get("idCol") not in columns:
-            selection = replace(selection, id=None)
         graph = self._geometry(selection) if edges is None else edges
-        problem = prepare(columns, graph, selection, plan.loss, options)
-        return problem, run(problem, plan, course)
+        if earlier is None:
+            return prepare(columns, graph, selection, plan.loss, options)
+        old = earlier._fitted
+        start = Start(old.nodes, old.edges, old.scales, old.geometry)
+        problem = prepare(columns, graph, selection, plan.loss, options, start)
+        _check_warm_start(earlier, problem, plan.loss)
+        return problem
+
+    def write(self) -> MLWriter:
+        params = self._plain_params()
+        for name in ("loss", "penalty"):
+            if self.isSet(name) and name not in params:
+                raise InputError(
+                    f"an estimator with your own {name} cannot be stored, since that is code; "
+                    "its fitted model can"
+                )
+        metadata = {"uid": self.uid, "params": params}
+        return storage.Writer(storage.Stored.of(storage.ESTIMATOR_CLASS, metadata, {}))
+
+    @classmethod
+    def read(cls) -> MLReader:
+        def restore(stored: storage.Stored) -> "NetworkLasso":
+            metadata = stored.metadata
+            return cls()._resetUid(metadata["uid"])._restore_params(metadata["params"])
+
+        return storage.Reader(storage.ESTIMATOR_CLASS, restore)
+
+
+def _check_warm_start(earlier: NetworkLassoModel, problem: Problem, loss: Loss) -> None:
+    """Its x and scales must mean what this fit's do, and its ids must name the same nodes."""
+    old, packer = earlier._fitted, problem.packer
+    before, now = earlier.summary.names or [], _names(loss, problem) or []
+    # A vector's entries may have no names to compare.
+    named = all(names and not names[0].endswith("[0]") for names in (before, now))
+    renamed = named and [name.lower() for name in before] != [name.lower() for name in now]
+    if renamed or (old.width, earlier._predictor.linear) != (packer.width, loss.linear):
+        raise InputError(
+            f"the warm start was fitted on {old.width} feature(s) for an x of ({few(before)}), "
+            f"and this fit has {packer.width} for ({few(now)})"
+        )
+    if (old.scales is None) != (packer.scales is None):
+        was = "without" if old.scales is None else "with"
+        raise InputError(f"the warm start was fitted {was} standardization, unlike this fit")
+    if old.made_ids != (packer.selection.id is None):
+        raise InputError("of this fit and its warm start, only one has a column of ids")
 
 
 def _names(loss: Loss, problem: Problem) -> list[str] | None:

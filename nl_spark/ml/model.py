@@ -1,40 +1,22 @@
 """The fitted model."""
 
 from dataclasses import asdict, dataclass, replace
-from os import fspath
-from typing import Any, NamedTuple
+from typing import Any
 
 from pyspark.ml import Model
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from nl_spark.distributed.columns import Columns
 from nl_spark.distributed.fitted import Fitted
 from nl_spark.distributed.inputs import Selection
+from nl_spark.distributed.keep import keeping
 from nl_spark.errors import InputError
-from nl_spark.ml import storage
+from nl_spark.ml import display, storage
+from nl_spark.ml.frames import graph_frame, tables_of, with_fused
 from nl_spark.ml.params import NetworkLassoParams
 from nl_spark.ml.results import FitSummary
-
-
-class Graph(NamedTuple):
-    vertices: DataFrame
-    edges: DataFrame | None
-
-
-def tables_of(dataset: Any, edges: DataFrame | None) -> Graph:
-    """Split a GraphFrame, or anything else with `vertices` and `edges`; or pair up two tables."""
-    # Asked of the class, since a DataFrame has an attribute for each of its columns.
-    if not hasattr(type(dataset), "mapInArrow") and hasattr(dataset, "vertices"):
-        if edges is not None:
-            raise InputError("a GraphFrame brings its own edges; give no others")
-        dataset, edges = dataset.vertices, dataset.edges
-    for table in (dataset,) if edges is None else (dataset, edges):
-        if not hasattr(type(table), "mapInArrow"):
-            raise TypeError(
-                f"expected a Spark DataFrame, not {type(table).__module__}.{type(table).__name__}"
-            )
-    return Graph(dataset, edges)
 
 
 @dataclass(frozen=True)
@@ -43,10 +25,13 @@ class Predictor:
 
     linear: bool
     negative_class: float | None  # -1 or 0 for a classifier, as its labels wrote it
+    counts: bool = False  # the linear model gives the logarithm of a rate
 
-    def sql(self) -> str:
+    def sql(self, exposed: bool) -> str:
         value = "aggregate(zip_with(slice(x, 1, size(features)), features, (w, a) -> w * a), "
         value += "element_at(x, -1), (total, term) -> total + term)"
+        if self.counts:
+            return f"exp({value}) * exposure" if exposed else f"exp({value})"
         if self.negative_class is None:
             return value
         return f"case {value} > 0 when true then 1d when false then {self.negative_class:f}d end"
@@ -60,10 +45,42 @@ class NetworkLassoModel(Model, NetworkLassoParams, MLReadable, MLWritable):
         self._fitted, self._predictor = fitted, predictor
         self.summary = summary
 
+    def __repr__(self) -> str:
+        return display.as_text(f"NetworkLassoModel: uid={self.uid}", display.facts(self.summary))
+
+    def _repr_html_(self) -> str:
+        return f"<b>NetworkLassoModel</b>{self.summary._repr_html_()}"
+
     @property
     def nodes(self) -> DataFrame:
         """One row a node: id, x (in the features' own units; null if undetermined), cluster."""
         return self._fitted.nodes
+
+    @property
+    def cluster_table(self) -> DataFrame:
+        """One row a cluster: cluster, size, x."""
+        members = self.nodes.where("cluster is not null").groupBy("cluster")
+        return members.agg(F.count("*").alias("size"), F.first("x").alias("x"))
+
+    @property
+    def edges(self) -> DataFrame:
+        """One row an edge: src, dst, weight, and fused, which says that it lies in a cluster."""
+        if self._fitted.edges is None:
+            raise InputError("this model was stored in format 1, which has no edges; fit it again")
+        return self._fitted.edges.drop("dual")
+
+    def graph(self, graph: Any = None) -> Any:
+        """A GraphFrame of `nodes` and `edges`.
+
+        Given a GraphFrame, it returns that one, with the columns of `transform` added to its
+        vertices and `fused` to its edges.
+        """
+        if graph is None:
+            return graph_frame(self.nodes, self.edges)
+        edges = tables_of(graph, None).edges
+        if edges is None:
+            raise TypeError("expected a GraphFrame, not a DataFrame")
+        return graph_frame(self.transform(graph), with_fused(edges, self.edges, self._selection()))
 
     def transform(
         self, dataset: Any, params: Any = None, *, edges: DataFrame | None = None
@@ -79,9 +96,10 @@ class NetworkLassoModel(Model, NetworkLassoParams, MLReadable, MLWritable):
     def _transform(self, dataset: Any) -> DataFrame:
         table, edges = tables_of(dataset, None)
         columns = Columns(table, "the table")
+        selection = self._available(columns, with_edges=edges is not None)
         added = {"xCol": "x", "clusterCol": "cluster"}
         if self._predictor.linear:
-            added["predictionCol"] = self._predictor.sql()
+            added["predictionCol"] = self._predictor.sql(selection.exposure is not None)
         names = [field.name for field in columns.fields]
         for param in added:
             if self._get(param).lower() in map(str.lower, names):
@@ -90,8 +108,8 @@ class NetworkLassoModel(Model, NetworkLassoParams, MLReadable, MLWritable):
                     f"set {param} to another name"
                 )
             names.append(self._get(param))
-        selection = self._available(columns, with_edges=edges is not None)
-        rows = self._fitted.annotate(columns, selection, edges, self._get("combine"))
+        with keeping(table.sparkSession, self._get("checkpoint")):
+            rows = self._fitted.annotate(columns, selection, edges, self._get("combine"))
         return rows.selectExpr(*columns.aliases, *added.values()).toDF(*names)
 
     def _available(self, columns: Columns, with_edges: bool) -> Selection:
@@ -107,49 +125,44 @@ class NetworkLassoModel(Model, NetworkLassoParams, MLReadable, MLWritable):
             selection = replace(selection, id=None)
         elif not (placed and has(*selection.place_columns)):
             selection = replace(selection, coordinates=(), time=None, key=None)
-        # Ids that were made from the features, and between twins the label, are made again.
+        # Ids that were made from the features, and between twins the numbers, are made again.
         recognises = by_content and self._fitted.made_ids and has(*selection.features)
         return replace(
             selection,
             features=selection.features if self._predictor.linear or recognises else (),
             label=selection.label if recognises and has(selection.label) else None,
+            row_weight=selection.row_weight if recognises and has(selection.row_weight) else None,
         )
 
-    def write(self) -> MLWriter:
-        return _Writer(self)
+    def stored(self) -> storage.Stored:
+        """All that `save` writes: JSON values and DataFrames."""
+        metadata = {
+            "uid": self.uid,
+            "params": self._plain_params(),
+            "summary": self.summary.to_dict(),
+            "predictor": asdict(self._predictor),
+            "fitted": self._fitted.metadata(),
+        }
+        return storage.Stored.of(storage.MODEL_CLASS, metadata, self._fitted.tables())
 
     @classmethod
-    def read(cls) -> MLReader:
-        return _Reader()
-
-
-class _Writer(MLWriter):
-    def __init__(self, model: NetworkLassoModel) -> None:
-        super().__init__()
-        self.model = model
-        self.session(model.nodes.sparkSession)
-
-    def save(self, path: str) -> None:
-        model, fitted = self.model, self.model._fitted
-        metadata: dict[str, Any] = {
-            "uid": model.uid,
-            "params": model._plain_params(),
-            "summary": model.summary.to_dict(),
-            "predictor": asdict(model._predictor),
-            "fitted": fitted.metadata(),
-        }
-        stored = storage.Stored(metadata, fitted.tables())
-        stored = storage.save(self.sparkSession, stored, fspath(path), self.shouldOverwrite)
-        model._fitted = Fitted.restore(metadata["fitted"], stored.tables)
-
-
-class _Reader(MLReader[NetworkLassoModel]):
-    def load(self, path: str) -> NetworkLassoModel:
-        stored = storage.load(self.sparkSession, fspath(path))
+    def restore(cls, stored: storage.Stored) -> "NetworkLassoModel":
+        """The model that gave `stored()`, in this version or an earlier one."""
         metadata = stored.metadata
-        model = NetworkLassoModel(
+        storage.check(metadata, storage.MODEL_CLASS, "the stored metadata")
+        model = cls(
             Fitted.restore(metadata["fitted"], stored.tables),
             FitSummary.from_dict(metadata["summary"]),
             Predictor(**metadata["predictor"]),
         )
-        return model._resetUid(metadata["uid"]).setParams(**metadata["params"])
+        return model._resetUid(metadata["uid"])._restore_params(metadata["params"])
+
+    def write(self) -> MLWriter:
+        def saved(stored: storage.Stored) -> None:
+            self._fitted = replace(self._fitted, **stored.tables)  # type: ignore[arg-type]
+
+        return storage.Writer(self.stored(), saved).session(self.nodes.sparkSession)
+
+    @classmethod
+    def read(cls) -> MLReader:
+        return storage.Reader(storage.MODEL_CLASS, cls.restore)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from os import PathLike, fspath
 from typing import Any, TypeVar
 
 from pyspark.ml.param import Param, Params, TypeConverters
 
 from nl_spark import losses, penalties
+from nl_spark.distributed.columns import Columns
 from nl_spark.distributed.inputs import Selection
 from nl_spark.distributed.places import Geometry
 from nl_spark.distributed.problem import Options
@@ -38,6 +40,10 @@ def _name_or(kind: type) -> Callable[[Any], Any]:
     return lambda value: value if isinstance(value, kind) else TypeConverters.toString(value)
 
 
+def _location(value: Any) -> str:
+    return TypeConverters.toString(fspath(value) if isinstance(value, PathLike) else value)
+
+
 def _param(name: str, doc: str, converter: Callable[[Any], Any] = TypeConverters.toString) -> Param:
     return Param(Params._dummy(), name, doc, converter)
 
@@ -55,8 +61,12 @@ class NetworkLassoParams(Params):
     )
     ridge = _param("ridge", "weight of the squared slopes in a linear loss, per node", _number)
     mu = _param("mu", "weight of the norm in the sparse-distance loss", _number)
-    penalty = _param("penalty", "norm, log, or a penalty", _name_or(penalties.Penalty))
+    delta = _param("delta", "the error beyond which the huber loss is linear", _number)
+    penalty = _param(
+        "penalty", "a name in penalties.NAMES, or a penalty", _name_or(penalties.Penalty)
+    )
     eps = _param("eps", "scale of the log penalty", _number)
+    knee = _param("knee", "the difference beyond which the huber penalty is linear", _number)
     lam = _param("lam", "lambda; without it, `clusters` or the held-out score decides", _number)
     clusters = _param("clusters", "choose the lambda that leaves this many clusters", _count)
     holdOut = _param("holdOut", "score a lambda on held-out nodes or rows")
@@ -67,11 +77,16 @@ class NetworkLassoParams(Params):
     tol = _param("tol", "bound on the relative duality gap", _number)
     maxIter = _param("maxIter", "limit on a solve's iterations", _count)
     blocks = _param("blocks", "parts to cut the graph into; by default as memory needs", _count)
+    checkpoint = _param(
+        "checkpoint", "a folder, or table:PREFIX, for state that outlives an executor", _location
+    )
 
     idCol = _param("idCol", "node ids, integers or strings; rows that share one are one node")
     featuresCol = _param("featuresCol", "one column of arrays, ML vectors or numbers")
     featuresCols = _param("featuresCols", "numeric columns, in place of featuresCol", _names)
     labelCol = _param("labelCol", "labels; null where a row has none")
+    weightCol = _param("weightCol", "how many observations a row stands for; 0 or more")
+    exposureCol = _param("exposureCol", "what a poisson count was observed over, such as years")
     srcCol = _param("srcCol", "one end of an edge")
     dstCol = _param("dstCol", "the other end of an edge")
     edgeWeightCol = _param("edgeWeightCol", "edge weights; by default `weight` if present, else 1")
@@ -119,9 +134,20 @@ class NetworkLassoParams(Params):
                 part = plain.pop(name)
                 if type(part) in (*losses.NAMES.values(), *penalties.NAMES.values()):
                     plain |= {name: part.name} | {k: float(v) for k, v in asdict(part).items()}
-        if "weighting" in plain:
-            plain["weighting"] = Weighting.of(plain["weighting"]).kind
+        if isinstance(weighting := plain.get("weighting"), Weighting):
+            plain["weighting"] = [weighting.kind, weighting.scale and float(weighting.scale)]
         return plain
+
+    def _restore_params(self: Self, plain: dict[str, Any]) -> Self:
+        if isinstance(weighting := plain.get("weighting"), list):
+            plain = plain | {"weighting": Weighting(*weighting)}
+        return self.setParams(**plain)
+
+    def _form(self) -> tuple[str | None, ...]:
+        """The names of the loss and the penalty, which decide what a lambda means."""
+        default = losses.LeastSquares if self._get("labelCol") else losses.SquaredDistance
+        parts = self._get("loss") or default.name, self._get("penalty")
+        return tuple(part if isinstance(part, str) else part.name for part in parts)
 
     def _part(
         self, name: str, chosen: Any, build: Callable[..., Any], options: Sequence[str]
@@ -133,14 +159,16 @@ class NetworkLassoParams(Params):
             raise InputError(f"{option} goes with a {name}'s name; give it to your {name} object")
         return chosen
 
-    def _plan(self, **course: Any) -> Plan:
+    def _plan(self, columns: Columns, **course: Any) -> Plan:
         labelled = self.isSet("labelCol")
-        default = losses.LeastSquares if labelled else losses.SquaredDistance
-        loss = self._part("loss", self._get("loss") or default.name, losses.named, ["ridge", "mu"])
+        chosen = self._get("loss") or self._form()[0]
+        loss = self._part("loss", chosen, losses.named, ["ridge", "mu", "delta"])
+        if self.isSet("exposureCol") and not loss.exposed:
+            raise InputError(f"the {loss.name or 'given'} loss takes no exposure column")
         if loss.supervised != labelled:
             needs = "needs a label column" if loss.supervised else "takes no label column"
             raise InputError(f"the {loss.name or 'given'} loss {needs}")
-        penalty = self._part("penalty", self._get("penalty"), penalties.named, ["eps"])
+        penalty = self._part("penalty", self._get("penalty"), penalties.named, ["eps", "knee"])
         return Plan(loss, penalty, tol=self._get("tol"), max_iter=self._get("maxIter"), **course)
 
     def _options(self) -> Options:
@@ -179,6 +207,8 @@ class NetworkLassoParams(Params):
             src=self._get("srcCol"),
             dst=self._get("dstCol"),
             weight=self._get("edgeWeightCol"),
+            row_weight=self._get("weightCol"),
+            exposure=self._get("exposureCol"),
         )
 
     def _geometry(self, selection: Selection) -> Geometry:
@@ -187,3 +217,14 @@ class NetworkLassoParams(Params):
         return Geometry(
             self._get("neighbours"), weighting, selection.spherical, selection.time is not None
         )
+
+
+def _add_accessors(name: str) -> None:
+    """Give a param the getLam and setLam that users of pyspark.ml expect."""
+    title = name[0].upper() + name[1:]
+    setattr(NetworkLassoParams, f"get{title}", lambda self: self._get(name))
+    setattr(NetworkLassoParams, f"set{title}", lambda self, value: self.setParams(**{name: value}))
+
+
+for _name in [name for name, value in vars(NetworkLassoParams).items() if isinstance(value, Param)]:
+    _add_accessors(_name)

@@ -5,6 +5,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from nl_spark.ml import display
 from nl_spark.solver import Summary
 
 
@@ -15,6 +16,14 @@ class FitSummary(Summary):
     blocks: int
     names: list[str] | None  # of the entries of x; None for a user's own cost
     path: list[Summary] = field(repr=False)  # every lambda that was tried; the last is the fit's
+    #: The wall time from the checked input to the solution.
+    seconds: float | None = field(default=None, compare=False)
+    #: After a warm start, the fields of `labels.Turnover`.
+    births: int | None = None
+    deaths: int | None = None
+    splits: int | None = None
+    merges: int | None = None
+    moved: int | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain values, ready for JSON."""
@@ -26,15 +35,27 @@ class FitSummary(Summary):
         path = [Summary(**_known(Summary, tried)) for tried in stored["path"]]
         return cls(**_known(cls, {**stored, "path": path}))
 
+    def _repr_html_(self) -> str:
+        return display.as_html(display.facts(self), header=False)
+
 
 def _known(kind: type[Summary], stored: dict[str, Any]) -> dict[str, Any]:
     """A value for each field: the stored one, else its default, else None."""
-    return {f.name: stored.get(f.name, getattr(kind, f.name, None)) for f in fields(kind)}
+    known: dict[str, Any] = {
+        f.name: stored.get(f.name, getattr(kind, f.name, None)) for f in fields(kind)
+    }
+    return known | {"history": tuple(map(tuple, known["history"]))}  # JSON has only lists
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class LassoPath:
     table: list[Summary]  # one for each lambda
     nodes: DataFrame  # lam, id, x, cluster
     blocks: int
     names: list[str] | None
+
+    def __repr__(self) -> str:
+        return display.as_text("LassoPath", display.path_rows(self.table))
+
+    def _repr_html_(self) -> str:
+        return display.as_html(display.path_rows(self.table), header=True)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from pyspark.sql import functions as F
 
-from nl_spark import ConvergenceWarning, NetworkLasso, losses
+from nl_spark import ConvergenceWarning, InputError, NetworkLasso, losses
 from nl_spark.graphs import neighbour_graph
 from tests.reference import clusters_of, objective_at, reference
 from tests.spark.tables import edge_table, grid, node_table, patches, sales, solution, values
@@ -144,10 +144,47 @@ def test_a_list_of_param_maps_gives_a_model_each(tables):
     assert lasso.getOrDefault("lam") == 1
 
 
-def test_a_real_graph_frame(connect):
+def test_a_graph_frame_goes_in_and_comes_out(connect):
     graphframes = pytest.importorskip("graphframes")
-    vertices = values(connect, "id, features", "('a', 0), ('b', 4)")
-    graph = graphframes.GraphFrame(vertices, values(connect, "src, dst", "('a', 'b')"))
+    vertices = values(connect, "id, features", "('9', 0), ('10', 4), ('c', 50)")
+    edges = values(
+        connect, "src, dst, `a.b`", "(9, '10', 1), (10, '9', 2), (9, 'c', 3), (9, '9', 4)"
+    )
+    graph = graphframes.GraphFrame(vertices, edges)
     model = NetworkLasso(lam=5).fit(graph)
-    x, clusters = solution(model.transform(graph))
-    assert (x.ravel(), clusters) == (pytest.approx([2, 2], abs=1e-2), ["a", "a"])
+    enriched = model.graph(graph)
+    x, clusters = solution(enriched.vertices)
+    assert (x.ravel(), clusters) == (pytest.approx([4.5, 4.5, 45], abs=1e-2), ["10", "10", "c"])
+    assert sorted(row[2:] for row in enriched.edges.collect()) == [
+        (1, True),
+        (2, True),
+        (3, False),
+        (4, False),
+    ]
+    assert sorted(model.graph().edges.collect()) == [("10", "9", 1, True), ("9", "c", 1, False)]
+
+
+def test_a_weight_counts_like_repeats_of_its_row(spark):
+    features, labels, node = sales(SIDE)
+    repeats = np.random.default_rng(0).integers(1, 4, len(node))
+    rows = pd.DataFrame(dict(id=node, a=features[:, 0], y=labels, w=repeats))
+    lasso, edges = NetworkLasso(featuresCols=["a"], labelCol="y", lam=3), edge_table(spark, GRID)
+    weighted = lasso.fit(spark.createDataFrame(rows), {lasso.weightCol: "w"}, edges=edges)
+    repeated = lasso.fit(spark.createDataFrame(rows.loc[rows.index.repeat(repeats)]), edges=edges)
+    assert weighted.summary.objective == pytest.approx(repeated.summary.objective, rel=2e-6)
+
+
+def test_names_and_ids_as_other_systems_write_them(spark):
+    table = values(
+        spark,
+        "`\ufeffID`, `a.b c`, `u``v`, `y `",
+        "(18446744073709551615BD, '1', 0, '3'), (18446744073709551614BD, '2', 1, ' ')",
+    )
+    lasso = NetworkLasso(featuresCols=["a.b c"], labelCol="y", coordinatesCols=["u`v"], lam=1)
+    model = lasso.fit(table)
+    assert sorted(row.id for row in model.nodes.collect()) == [str(2**64 - 2), str(2**64 - 1)]
+    found = model.transform(table)
+    assert found.columns == [*table.columns, "x", "cluster", "prediction"]
+    assert [row.prediction for row in found.collect()] == pytest.approx([3, 3])
+    with pytest.raises(InputError, match=r"'a.b c' holds .* not a number"):
+        model.transform(values(spark, "`u``v`, `a.b c`", "(0, '2F')"))

@@ -6,8 +6,6 @@ from pathlib import Path
 import cvxpy as cp
 import numpy as np
 import pytest
-from pyspark.ml import Pipeline, PipelineModel
-from pyspark.ml.feature import VectorAssembler
 
 from nl_spark import InputError, NetworkLasso, NetworkLassoModel, losses
 from nl_spark.ml import FitSummary, storage
@@ -181,18 +179,17 @@ def test_other_folders_are_neither_loaded_nor_overwritten(model, tmp_path):
         model.write().overwrite().save(str(tmp_path))
     with pytest.raises(InputError, match="no stored model"):
         NetworkLassoModel.load(str(tmp_path))
-    (tmp_path / "metadata").write_text(f'{{"class": "{storage.MODEL_CLASS}", "format": 2}}')
-    with pytest.raises(InputError, match="format 2"):
+    (tmp_path / "metadata").write_text(f'{{"class": "{storage.MODEL_CLASS}", "format": 99}}')
+    with pytest.raises(InputError, match="format 99"):
         NetworkLassoModel.load(str(tmp_path))
     assert (tmp_path / "nodes" / "mine.csv").read_text() == "1"
 
 
-def test_in_a_pipeline(spark, tmp_path):
-    table = values(spark, "id, t, a", "(1, 1, 0), (2, 2, 4)")
-    stages = [
-        VectorAssembler(inputCols=["a"], outputCol="features"),
-        NetworkLasso(timeCol="t", lam=1),
-    ]
-    Pipeline(stages=stages).fit(table).save(str(tmp_path / "pipeline"))
-    x, _ = solution(PipelineModel.load(str(tmp_path / "pipeline")).transform(table))
-    assert x.ravel() == pytest.approx([1, 3], abs=1e-2)
+def test_an_overwrite_spares_a_folder_that_the_stored_model_did_not_have(model, tmp_path):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "edges").mkdir()
+    (tmp_path / "edges" / "mine.csv").write_text("1")
+    with pytest.raises(InputError, match="edges' already holds data"):
+        model.write().overwrite().save(tmp_path)
+    assert (tmp_path / "edges" / "mine.csv").read_text() == "1"
+    assert NetworkLassoModel.load(tmp_path).summary.names == ["a", "intercept"]

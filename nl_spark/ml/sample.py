@@ -1,0 +1,71 @@
+"""A few of a model's nodes with their places, on the driver, for a picture."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+from pyspark.sql import DataFrame
+
+from nl_spark.distributed.columns import Columns, common_id_type
+from nl_spark.distributed.inputs import select_rows
+from nl_spark.errors import InputError
+from nl_spark.ml.model import NetworkLassoModel
+
+PLACE_PARAMS = ("latitudeCol", "longitudeCol", "coordinatesCols", "timeCol", "keyCol")
+_DATES = (1e8, 1e10)  # seconds from 1970 that times written as text are taken to be dates at
+
+
+@dataclass(frozen=True)
+class Sample:
+    nodes: pd.DataFrame  # point (one or two entries), x, cluster (as text), size (of the cluster)
+    axes: list[str]  # the names of a point's entries
+    spherical: bool
+    dated: bool  # the points are seconds since 1970
+
+
+def sample_nodes(
+    model: NetworkLassoModel,
+    table: DataFrame | None,
+    place: dict[str, Any],
+    most: int,
+    entries: int,
+) -> Sample:
+    """About `most` nodes, the same ones each time, with the first `entries` of their x."""
+    if table is None:
+        selection, places, dated = model._selection(), model._fitted.places, model._fitted.dated
+        if places is not None and selection.time is not None:
+            places = places.selectExpr("id", "array(time) as point")
+    else:
+        selection = model.copy().setParams(**dict.fromkeys(PLACE_PARAMS) | place)._selection()
+        columns = Columns(table, "the table")
+        only_places = replace(selection, features=(), label=None, row_weight=None, exposure=None)
+        places = select_rows(columns, only_places).frame if selection.place_columns else None
+        dated = selection.time is not None and columns.holds_dates(selection.time)
+    if places is None or (table is None and place):
+        raise InputError(
+            "to draw the nodes of a fit on edges, give a table and its latitudeCol and "
+            "longitudeCol, coordinatesCols or timeCol"
+        )
+
+    key = f"cast(id as {common_id_type(model.nodes, places)}) as id"
+    drawn = f"pmod(xxhash64(id), {model.summary.nodes}) < {most}"
+    places = places.selectExpr(key, "slice(point, 1, 2) as point").where(drawn)
+    rows = (
+        model.nodes.selectExpr(key, f"slice(x, 1, {entries}) as x", "cluster")
+        .where(drawn)
+        .join(places.where("forall(point, p -> abs(p) < 1e300)").dropDuplicates(["id"]), "id")
+        .join(model.cluster_table.drop("x"), "cluster", "left")
+        .selectExpr("id", "point", "x", "string(cluster) as cluster", "size")
+        .collect()
+    )
+    if not rows:
+        raise InputError("the table gives no place to any node of the fit")
+    nodes = pd.DataFrame(sorted(rows), columns=rows[0].__fields__)
+
+    axes = selection.place_columns
+    if len(axes) == 1 and len(rows[0].point) > 1:
+        axes = [f"{axes[0]}[{entry}]" for entry in range(2)]
+    if dated is None:
+        furthest = nodes["point"].str[0].abs().max()
+        dated = selection.time is not None and _DATES[0] < furthest < _DATES[1]
+    return Sample(nodes, axes, selection.spherical, bool(dated))
