@@ -1,6 +1,7 @@
 """Blocks and their exchange in one process, so that the block solver is tested without Spark."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pymetis
@@ -11,7 +12,8 @@ from tests.reference import edges_of
 
 
 class LocalExchange:
-    def __init__(self, blocks):
+    def __init__(self, blocks, plan):
+        self.plan = plan
         self.blocks, self.states = blocks, [None] * len(blocks)
         self.mail = [{} for _ in blocks]
 
@@ -20,21 +22,38 @@ class LocalExchange:
         for block, inbox in zip(self.blocks, inboxes, strict=True):
             result = step(block, self.states[block.index], inbox)
             self.states[block.index], outbox, report = pickle.loads(pickle.dumps(result))
-            for to, letter in outbox.items():
-                self.mail[to][block.index] = letter
+            self._deliver(block.index, outbox)
             reports.append(report)
         return reports
 
+    def relay(self, step):
+        inboxes, self.mail, reports = self.mail, [{} for _ in self.blocks], []
+        for index, inbox in enumerate(inboxes):
+            if inbox:
+                outbox, report = pickle.loads(pickle.dumps(step(index, inbox)))
+                self._deliver(index, outbox)
+                reports.append(report)
+        return reports
+
+    def _deliver(self, sender, outbox):
+        for to, letter in outbox.items():
+            self.mail[to][sender] = letter
+
+    def solutions(self):
+        return list(map(partial(block_solution, self.plan), self.blocks, self.states, self.mail))
+
     def solution(self):
         """Return x and the cluster labels of the whole graph."""
-        parts = list(map(block_solution, self.blocks, self.states))
+        parts = [solution[:2] for solution in self.solutions()]
         order = np.argsort(np.concatenate([block.ids for block in self.blocks]))
         return tuple(np.concatenate(column)[order] for column in zip(*parts, strict=True))
 
 
 def metis(adjacency, count):
     graph = sp.csr_matrix(adjacency + adjacency.T)
-    found = pymetis.part_graph(count, pymetis.CSRAdjacency(graph.indptr, graph.indices))
+    found = pymetis.part_graph(
+        count, pymetis.CSRAdjacency(graph.indptr, graph.indices), recursive=True
+    )
     return np.asarray(found.vertex_part)
 
 
@@ -75,6 +94,6 @@ def split(adjacency, features, labels, node, owner, held_out=None):
 
 def solve_in_blocks(loss, adjacency, features, labels=None, *, lam, owner, node=None, **options):
     """Return the summary, x and cluster labels."""
-    exchange = LocalExchange(split(adjacency, features, labels, node, owner))
     plan = Plan(loss, **options)
+    exchange = LocalExchange(split(adjacency, features, labels, node, owner), plan)
     return BlockSolver(plan, exchange).solve(lam, plan.tol), *exchange.solution()

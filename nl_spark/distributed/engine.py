@@ -92,7 +92,7 @@ def _in_rounds(
     try:
         for tried in course(BlockSolver(plan, exchange), plan):
             summaries += tried
-            task = partial(_block_results, tried[-1].lam, results)
+            task = partial(_block_results, plan, tried[-1].lam, results)
             solutions.append(keep(exchange.apply(task, results.schema), lasting=True))
     finally:
         exchange.close()
@@ -113,12 +113,10 @@ def open_exchange(problem: Problem) -> SparkExchange:
     return SparkExchange(run_tasks(route(problem.cargo, assignment, slots), pack, PARCELS), slots)
 
 
-def _block_results(lam: float, results: Results, block: Block, state: Any, _: Mail) -> pd.DataFrame:
-    found: Any = block_solution(block, state)
-    if not isinstance(found, Solution):
-        memory = state[False]
-        fused = (memory.best.x[block.cut_node] == memory.best.far_x).all(axis=1)
-        found = Solution(found[0], found[1], memory.state.y, memory.cut_duals, fused)
+def _block_results(
+    plan: Plan, lam: float, results: Results, block: Block, state: Any, inbox: Mail
+) -> pd.DataFrame:
+    found = block_solution(plan, block, state, inbox)
     return (
         pa.Table.from_batches(results.batches(lam, block, found), results.schema)
         .to_pandas(integer_object_nulls=True)

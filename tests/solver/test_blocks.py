@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from nl_spark import losses, penalties, solve
 from nl_spark.solver import BlockSolver, Plan, choose
-from nl_spark.solver.blocks import seam
+from nl_spark.solver.blocks import teams
 from tests.local_blocks import LocalExchange, metis, solve_in_blocks, split
 from tests.problems import LOSSES, blobs, chain, random_problem, regions, sacramento
 from tests.reference import assert_optimal
@@ -18,7 +18,7 @@ COUNTS = ("nodes", "edges", "components", "unlabelled", "undetermined", "unbound
 @pytest.fixture(params=["seam", "cut edges alone"])
 def method(request, monkeypatch):
     if request.param != "seam":
-        monkeypatch.setattr(seam, "CAPACITY", 0)
+        monkeypatch.setattr(teams, "WIDTHS", ())
 
 
 @pytest.mark.parametrize("loss", LOSSES, ids=repr)
@@ -44,7 +44,7 @@ def test_objective_and_labels_do_not_depend_on_the_blocks(method, blocks, lam):
     assert summary.status == "optimal"
     assert_optimal(summary, x, problem, lam)
     differing = np.sum(cluster != solve(**problem, lam=lam).cluster)
-    assert differing <= (0 if seam.CAPACITY else 8)  # near-ties
+    assert differing <= (0 if teams.WIDTHS else 8)  # near-ties
 
 
 def test_blocks_larger_than_their_bands():
@@ -74,7 +74,8 @@ def test_a_wild_value_in_one_block_does_not_hide_the_others(method):
     problem["features"][0] = 1e9
     summary, _, cluster = solve_in_blocks(**problem, lam=1, owner=metis(problem["adjacency"], 4))
     assert summary.converged
-    np.testing.assert_array_equal(cluster, solve(**problem, lam=1).cluster)
+    differing = np.sum(cluster != solve(**problem, lam=1).cluster)
+    assert differing <= (0 if teams.WIDTHS else 8)  # near-ties
 
 
 def test_a_cost_without_a_conjugate(method):
@@ -84,7 +85,7 @@ def test_a_cost_without_a_conjugate(method):
         prox=lambda v, rho, rows: (rows.features + rho * v) / (1 + rho),
     )
     blocks = split(problem["adjacency"], problem["features"], None, None, np.arange(100) % 2)
-    exchange = LocalExchange(blocks)
+    exchange = LocalExchange(blocks, Plan(own))
     summary = BlockSolver(Plan(own), exchange).solve(1.0, 1e-6)
     assert (summary.status, summary.gap) == ("residuals", None)
     assert_optimal(summary, exchange.solution()[0], problem, 1.0)
@@ -115,7 +116,7 @@ def test_choosing_lambda():
     blocks = split(
         **problem, node=None, owner=metis(adjacency, 3), held_out=np.arange(300) % 5 == 0
     )
-    exchange = LocalExchange(blocks)
+    exchange = LocalExchange(blocks, Plan(loss))
     *trials, fit = choose(BlockSolver(Plan(loss), exchange), Plan(loss))
     assert fit.score == min(trial.score for trial in trials) < 0.3 * problem["labels"].var()
     assert_optimal(fit, exchange.solution()[0], {**problem, "loss": loss}, fit.lam)

@@ -1,4 +1,7 @@
-"""The rounds of a solve across blocks, as the driver sees them."""
+"""The rounds of a solve across blocks, as the driver sees them.
+
+Every decision follows from the blocks' reports, so replaying those resumes a solve.
+"""
 
 import logging
 import math
@@ -9,10 +12,15 @@ from functools import cached_property, partial
 from statistics import median
 from typing import Any
 
+import numpy as np
+
+from nl_spark import progress
+from nl_spark.errors import InputError
 from nl_spark.solver.admm import balancing
 from nl_spark.solver.block import Exchange
-from nl_spark.solver.blocks import cut_admm, steps
-from nl_spark.solver.blocks.reports import Census, Review, Totals, total
+from nl_spark.solver.blocks import budget, cut_admm, links, seam, steps, teams
+from nl_spark.solver.blocks.mail import Post
+from nl_spark.solver.blocks.reports import Census, Outline, Review, Totals, total
 from nl_spark.solver.blocks.workspace import Order, Workspace
 from nl_spark.solver.plan import Plan, Summary
 
@@ -30,23 +38,31 @@ class BlockSolver:
 
     def __init__(self, plan: Plan, exchange: Exchange) -> None:
         self.plan, self.exchange = plan, exchange
+        self._orders: dict[bool, Order] = {}  # for each set of rows, once it has been surveyed
 
     @property
     def can_score(self) -> bool:
-        return self.plan.loss.supervised and any(scores for scores, _ in self._survey)
+        return self.plan.loss.supervised and any(scores for scores, _ in self._proposals)
 
     def first_lambda(self) -> float:
-        return float(median(guess for _, guess in self._survey))
+        return float(median(guess for _, guess in self._proposals))
 
     def solve(self, lam: float, tol: float) -> Summary:
-        return _Solve(self.exchange, Order(self.plan, lam=lam, goal=tol)).run()
+        return self._solve(lam, tol, training=False)
 
     def validate(self, lam: float, tol: float) -> Summary:
-        return _Solve(self.exchange, Order(self.plan, lam=lam, goal=tol, training=True)).run()
+        return self._solve(lam, tol, training=True)
+
+    def _solve(self, lam: float, tol: float, training: bool) -> Summary:
+        order = self._orders.get(training) or Order(self.plan, training=training)
+        solve = _Solve(self.exchange, replace(order, lam=lam, goal=tol))
+        if training not in self._orders:
+            self._orders[training] = solve.survey()
+        return solve.run()
 
     @cached_property
-    def _survey(self) -> list[tuple[bool, float]]:
-        return self.exchange.round(partial(steps.run, Order(self.plan), steps.survey))
+    def _proposals(self) -> list[tuple[bool, float]]:
+        return self.exchange.round(partial(steps.run, Order(self.plan), steps.propose))
 
 
 class _Solve:
@@ -57,13 +73,33 @@ class _Solve:
         self.rounds = self.iterations = 0
         self.started = time.monotonic()
         self.shortfall = math.inf  # of the latest review
-        self.provable = self.widening = False
+        self.history: list[tuple[int, float]] = []
+        self.provable = self.widening = self.greeted = self.warm = False
+        self.settled = True  # whether the latest answer's clusters need no second look
+
+    def survey(self) -> Order:
+        """Measure the blocks' boundaries; return the order with the teams that suit them."""
+        outlines: list[Outline] = self._round(steps.survey)
+        loads, boundaries, cut_ends, widths, warm = map(np.array, zip(*outlines, strict=True))
+        if cut_ends.sum() // 2 > links.MOST_CUT_EDGES:
+            raise InputError(
+                f"{cut_ends.sum() // 2:,} edges run between the {len(loads)} blocks, and the limit "
+                f"is {links.MOST_CUT_EDGES:,}: the graph has too little locality for its size; "
+                "use fewer edges, or fewer blocks if the workers have the memory"
+            )
+        # A hub holds each mean several times over, as mail, joined and averaged.
+        hubs = math.ceil(40.0 * cut_ends.sum() * widths[0] / budget.TASK_BYTES)
+        self.order = replace(
+            self.order,
+            levels=teams.arrange(boundaries, loads, budget.TASK_BYTES),
+            hubs=int(np.clip(hubs, 1, min(len(loads), widths[0]))),
+        )
+        self.greeted, self.warm = True, bool(warm.any())
+        return self.order
 
     def run(self) -> Summary:
-        best, status = self._best_answer()
-        self._round(steps.ask_labels)
-        self._round(steps.wait)
-        census = Census(*map(sum, zip(*self._round(steps.conclude), strict=True)))
+        best, census, status = self._best_answer()
+        lost = sum(self._relay(steps.join_clusters)) if census.linking else 0
         has_bound = status == "optimal" or (status == "limit" and self.provable)
         return Summary(
             lam=float(self.order.lam),
@@ -72,7 +108,7 @@ class _Solve:
             tol=self.order.goal,
             converged=status in ("optimal", "residuals"),
             status=status,
-            clusters=census.clusters,
+            clusters=census.clusters - lost,
             components=census.components,
             nodes=census.nodes,
             edges=census.edge_ends // 2,
@@ -82,40 +118,60 @@ class _Solve:
             unlabelled=census.unlabelled,
             undetermined=census.undetermined,
             unbounded=best.unbounded,
+            history=tuple(self.history[:-1][:: len(self.history) // 30 + 1] + self.history[-1:]),
         )
 
-    def _best_answer(self) -> tuple[Totals, str]:
-        """Review answers until one passes and its clusters repeat, or the budget is spent."""
-        best, passes, fused = None, 0, math.inf
+    def _best_answer(self) -> tuple[Totals, Census, str]:
+        """Review answers until one passes with settled clusters, or the budget is spent."""
+        best, passes, fused, latest = None, 0, math.inf, True
         for count, reviews in enumerate(self._answers(), 1):
             totals = self._total(reviews)
+            census = Census(*map(sum, zip(*(review.census for review in reviews), strict=True)))
             passed = self.convex and self.shortfall <= 1
-            if passed or best is None or (not passes and totals.objective < best.objective):
-                best, self.order = totals, replace(self.order, keep=True)
-            earlier, fused = fused, sum(review.fused_ends for review in reviews)
+            lower = best is None or totals.objective < best[0].objective
+            # A convex solve improves, so until one passes no block need keep a second answer.
+            if latest := passed or (not passes and (self.convex or lower)):
+                best, self.order = (
+                    (totals, census),
+                    replace(self.order, keep=passed or not self.convex),
+                )
+            earlier, fused = fused, census.fused_ends
             passes += passed or passes > 0
-            repeated = abs(fused - earlier) <= self.order.goal**0.5 * fused / 10
+            repeated = self.settled or abs(fused - earlier) <= self.order.goal**0.5 * fused / 10
             if (passed and repeated) or passes > 2 or self._spent:
                 break
             if not self.convex and count == HEURISTIC_ANSWERS:
                 break
         assert best is not None
+        if not latest:
+            self._round(steps.return_to_best)
         if passes:
-            return best, "optimal" if self.provable and best.shortfall <= 1 else "residuals"
-        return best, "limit" if self.convex else "heuristic"
+            return *best, "optimal" if self.provable and best[0].shortfall <= 1 else "residuals"
+        return *best, "limit" if self.convex else "heuristic"
 
     def _answers(self) -> Iterator[list[Review]]:
-        iterations, fits = zip(*self._round(steps.begin), strict=True)
-        self.iterations += max(iterations)
         if self.order.lam == 0:
-            self._round(cut_admm.adopt_means)
-            yield self._round(cut_admm.review)
+            self.iterations += max(self._round(steps.solve_alone))
+            yield self._round(steps.review_state)
             return
-        lowest, idle = 1 / self.order.goal, 0
-        while all(fits) and idle < PATIENCE:
-            self.widening = True
-            self.iterations += max(self._round(steps.mend))
-            iterations, fits, reviews = zip(*self._round(steps.follow_seam), strict=True)
+        if self.warm:
+            self._relay(steps.join_components)
+            yield self._round(steps.resume)
+        if self.order.levels:
+            yield from self._answers_by_seam()
+        yield from self._answers_by_admm()
+
+    def _answers_by_seam(self) -> Iterator[list[Review]]:
+        if not self.warm:
+            self.iterations += max(self._round(steps.begin))
+        levels = range(len(self.order.levels))
+        visits = [partial(seam.ascend, level) for level in levels]
+        visits += [partial(seam.descend, level) for level in reversed(levels[:-1])]
+        lowest, idle, self.widening, self.greeted = 1 / self.order.goal, 0, True, False
+        while idle < PATIENCE:
+            for visit in visits:
+                self.iterations += max(self._relay(visit))
+            iterations, reviews = zip(*self._round(steps.follow_seam), strict=True)
             self.iterations += max(iterations)
             yield list(reviews)
             slow = self.convex and self.shortfall > max(lowest / 10, 1)
@@ -124,27 +180,33 @@ class _Solve:
             idle = 0 if self.shortfall < lowest / 2 else idle + 1
             lowest = min(lowest, self.shortfall)
         self.widening = False
-        yield from self._answers_by_admm()
 
     def _answers_by_admm(self) -> Iterator[list[Review]]:
-        self._round(cut_admm.greet)
-        factor, wait = 1.0, 2
+        if not self.greeted:
+            self._round(cut_admm.greet)
+        reports, wait = self._round(cut_admm.start), 2
         while True:
             done = 0
             while done < wait or (self.convex and self.shortfall > 0.3):
-                reports = self._round(partial(cut_admm.iterate, rho_factor=factor))
                 self.iterations += max(report.iterations for report in reports)
-                self._total([report.estimate for report in reports])
                 primal, dual = sum(r.primal for r in reports), sum(r.dual for r in reports)
                 # Many small changes would add up to a drift, so they fade.
                 factor = float(balancing(primal, dual)) ** (10 / (10 + self.rounds))
-                factor = factor if self.convex else 2.0
-                done += 1
+                reports = self._round(
+                    partial(cut_admm.iterate, rho_factor=factor if self.convex else 2.0)
+                )
+                estimates, done = [report.estimate for report in reports], done + 1
+                self._total(estimates)
+                if all(report.apart for report in reports) and self.convex and self.shortfall <= 1:
+                    self.settled = True
+                    yield estimates
                 if self._spent:
                     break
-            for step in (cut_admm.ask_means, steps.wait, cut_admm.adopt_means):
-                self._round(step)
-            yield self._round(cut_admm.review)
+            self._round(cut_admm.ask_means)
+            self._relay(cut_admm.find_means)
+            self._round(cut_admm.adopt_means)
+            self.settled = False
+            yield self._round(cut_admm.review_means)
             wait += 2
 
     @property
@@ -153,21 +215,35 @@ class _Solve:
         return over or self.rounds >= MOST_ROUNDS
 
     def _total(self, reviews: list[Review]) -> Totals:
-        totals = total(reviews, self.order.goal)
+        order = self.order
+        totals = total(reviews, order.goal)
         # A small piece of a block may lack a bound; a wider seam can still supply one.
         self.provable = all(review.provable for review in reviews)
-        insist = self.provable and self.widening and self.order.overlap < 9
+        insist = self.provable and self.widening and order.overlap < 9
         self.shortfall = totals.shortfall if insist else totals.residual_shortfall
-        gap = f"{totals.relative_gap(self.order.goal):.1e}" if totals.bounded else "unknown"
-        seconds = time.monotonic() - self.started
-        log.info("lambda %g, round %d: gap %s, %.1f s", self.order.lam, self.rounds, gap, seconds)
+        gap = totals.relative_gap(order.goal) if totals.bounded else None
+        if not self.history or self.history[-1][0] < self.rounds:
+            self.history += [] if gap is None else [(self.rounds, gap)]
+            progress.report(order.lam, self.iterations, gap, order.goal, round=self.rounds)
+            seconds, shown = (
+                time.monotonic() - self.started,
+                "unknown" if gap is None else f"{gap:.1e}",
+            )
+            log.info("lambda %g, round %d: gap %s, %.1f s", order.lam, self.rounds, shown, seconds)
         return totals
 
     def _round(self, act: Callable[[Workspace], Any]) -> list[Any]:
-        """Run a round whose solves are as accurate as the present gap warrants."""
-        order, budget = self.order, self.budget
-        tol = max(min(order.goal * self.shortfall / 1000, 1e-4), order.goal / 10)
-        limit = min(budget, 5000) if self.convex else max(budget // HEURISTIC_ANSWERS, 1)
-        order = replace(order, tol=tol if order.lam else order.goal / 2, limit=limit)
-        self.order, self.rounds = replace(order, keep=False), self.rounds + 1
+        order, self.order = self._next_order(), replace(self.order, keep=False)
         return self.exchange.round(partial(steps.run, order, act))
+
+    def _relay(self, act: Callable[[Order, Post], Any]) -> list[Any]:
+        return self.exchange.relay(partial(steps.relay, self._next_order(), act))
+
+    def _next_order(self) -> Order:
+        """Count a round, whose solves are as accurate as the present gap warrants."""
+        order, budget = self.order, self.budget
+        self.rounds += 1
+        loosest = 1e-4 if self.rounds <= 2 else 1e-6
+        tol = max(min(order.goal * self.shortfall / 1000, loosest), order.goal / 10)
+        limit = min(budget, 5000) if self.convex else max(budget // HEURISTIC_ANSWERS, 1)
+        return replace(order, tol=tol if order.lam else order.goal / 2, limit=limit)

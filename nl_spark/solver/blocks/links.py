@@ -8,9 +8,14 @@ from numpy.typing import NDArray
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.network import Graph
-from nl_spark.solver.block import Block
-from nl_spark.solver.clusters import first_members
+from nl_spark.solver.blocks.mail import Post
+from nl_spark.solver.blocks.part import Cut
 from nl_spark.vectors import means
+
+#: The block that joins the pieces.
+HUB = 0
+#: The most cut edges whose pieces it can join in a task's memory.
+MOST_CUT_EDGES = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -32,21 +37,33 @@ class Links:
     far_block: Ints
 
 
-def request(block: Block, piece: Ints, k: int, linking: Mask, values: Floats) -> Links:
+def request(cut: Cut, linking: Mask, piece: Ints, label: NDArray[Any], values: Floats) -> Links:
     """Describe the pieces (n,) that the `linking` cut edges touch, with the means of `values`."""
-    number, place = np.unique(piece[block.cut_node[linking]], return_inverse=True)
-    label = block.ids[first_members(piece)[number]]
-    size, mean = np.bincount(piece)[number] * 1.0, means(values, piece, k)[number]
-    far_block = block.cut_block[linking].astype(np.int32)
-    return Links(Pieces(number, label, size, mean), place.astype(np.uint32), far_block)
+    number, place = np.unique(piece[cut.node[linking]], return_inverse=True)
+    size, mean = np.bincount(piece)[number] * 1.0, means(values, piece, len(label))[number]
+    pieces = Pieces(number, label[number], size, mean)
+    return Links(pieces, place.astype(np.uint32), cut.far_block[linking].astype(np.uint16))
 
 
-def answer(requests: dict[int, Links]) -> tuple[dict[int, Pieces], int]:
+def serve(post: Post, topic: str) -> int:
+    """Answer the requests on a topic, if there are any; count the pieces lost by joining."""
+    requests = post.read(f"{topic}?")
+    replies, lost = _answer(requests) if requests else ({}, 0)
+    for to, reply in replies.items():
+        post.send(to, topic, reply)
+    return lost
+
+
+def _answer(requests: dict[int, Links]) -> tuple[dict[int, Pieces], int]:
     """Give each piece the label, size and mean of its whole; count the pieces lost by joining."""
     parts = [links.pieces for links in requests.values()]
     first = np.cumsum([0] + [len(part.number) for part in parts])
-    near, far = pair_up({index: links.far_block for index, links in requests.items()})
-    ends = np.concatenate([r.piece + f for r, f in zip(requests.values(), first, strict=False)])
+    far_blocks = [links.far_block for links in requests.values()]
+    own = np.repeat(np.array(list(requests), np.uint16), list(map(len, far_blocks)))
+    near, far = pair_up(own, np.concatenate(far_blocks))
+    ends = np.concatenate(
+        [r.piece + np.uint32(f) for r, f in zip(requests.values(), first, strict=False)]
+    )
     whole, k = Graph.of(first[-1], ends[near], ends[far], np.ones(len(near))).components
 
     size, label = (np.concatenate([getattr(p, name) for p in parts]) for name in ("size", "label"))
@@ -61,12 +78,10 @@ def answer(requests: dict[int, Links]) -> tuple[dict[int, Pieces], int]:
     return replies, int(first[-1]) - k
 
 
-def pair_up(far_blocks: dict[int, Ints]) -> tuple[Ints, Ints]:
+def pair_up(own: Ints, far: Ints) -> tuple[Ints, Ints]:
     """Find the two places of each cut edge when all blocks' lists are put end to end.
 
-    The first is in the list of the lower block, if the lists come in the order of the blocks.
+    The edges come sorted by their `own` block, then their `far` one. The lower block's is first.
     """
-    own = np.repeat(list(far_blocks), [len(far) for far in far_blocks.values()])
-    far = np.concatenate(list(far_blocks.values()))
     upward, downward = np.flatnonzero(own < far), np.flatnonzero(own > far)
     return upward, downward[np.argsort(far[downward], kind="stable")]

@@ -11,17 +11,29 @@ from nl_spark._typing import Floats, Mask
 from nl_spark.solver.judge import Audit, relative_gap
 
 
+class Outline(NamedTuple):
+    """What the driver needs to know of a block to plan the rounds."""
+
+    load: float  # bytes
+    boundary: Floats  # see `teams.outline`
+    cut_edges: int
+    p: int
+    warm: bool  # whether it starts from an earlier fit
+
+
 class Census(NamedTuple):
     """Counts that add up over blocks."""
 
     nodes: int
     edge_ends: int
     components: int
-    clusters: int
+    clusters: int  # but a cluster that spans blocks counts in each
+    fused_ends: int
+    linking: int  # cut edges within a cluster
     unlabelled: int
     undetermined: int
     held_out_loss: float
-    held_out_rows: int
+    held_out_rows: float  # their weight
 
 
 class Ledger(NamedTuple):
@@ -83,7 +95,7 @@ class Review:
     own: Totals
     shared: Ledger
     component: NDArray[Any]  # the label of each shared piece's component
-    fused_ends: int
+    census: Census
     provable: bool  # whether the problem has a duality gap at all
 
 

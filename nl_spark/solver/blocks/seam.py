@@ -1,195 +1,150 @@
-"""The coarse level across blocks: one small problem that holds every cut edge.
+"""The coarse level across blocks: the bands of a team, solved as one problem.
 
-Each block contributes a band: the nodes near its boundary as they are, and beyond them its present
-clusters, each as one node. Solving all bands together moves a cluster that spans many blocks as
-one, and gives each cut edge a dual that suits both sides.
+That moves a cluster which spans blocks as one, and gives each cut edge a dual that suits both
+its sides. A seam with edges to other teams sends its own band up a level, as a block does.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import repeat
+from operator import attrgetter
 
 import numpy as np
 
-from nl_spark._typing import Floats, Ints, Mask
+from nl_spark._typing import Floats, Ints
 from nl_spark.coarsening import Contraction, contract
 from nl_spark.losses import Rows
 from nl_spark.network import Graph
-from nl_spark.solver.blocks.anchored import Anchored
+from nl_spark.solver.blocks.band import Groups, Mended, condense
 from nl_spark.solver.blocks.links import pair_up
-from nl_spark.solver.blocks.workspace import Workspace
+from nl_spark.solver.blocks.mail import Post
+from nl_spark.solver.blocks.part import Cut, Part
+from nl_spark.solver.blocks.workspace import Order
 from nl_spark.solver.certificate import admissible_duals
-from nl_spark.solver.plan import Plan
 from nl_spark.solver.problem import Landscape, Outcome, Problem, State
-from nl_spark.solver.strategy import minimise
-from nl_spark.vectors import means, sums
-
-#: The most numbers, 8 bytes each, that the bands of all blocks may hold together.
-CAPACITY = 12_000_000
-HOPS = 24
 
 
-@dataclass(frozen=True)
-class Band:
-    """One block's part of the seam."""
+def ascend(level: int, order: Order, post: Post) -> int:
+    """Solve a team's seam. Pass its band up, or from the top its solution down.
 
-    rows: Rows
-    graph: Graph
-    state: State
-    scale: Floats  # (n,) what the gap is measured against
-    stiffness: Floats  # (n,) and inflow (n, p) stand in for the edges to the rest of the block
-    inflow: Floats
-    cut_node: Ints
-    cut_block: Ints
-    cut_weight: Floats
-    cut_duals: Floats
-
-    @property
-    def size(self) -> int:
-        arrays = (self.rows.features, self.state.x, self.inflow, self.state.y, self.cut_duals)
-        return sum(array.size + 2 * len(array) for array in arrays)
-
-
-def allowance(work: Workspace) -> float:
-    """Return how many numbers this block's band may hold."""
-    return CAPACITY / work.block.blocks
+    Returns the iterations.
+    """
+    bands = post.read(("band", level))
+    if not bands:
+        return 0
+    seam = Seam.of(bands, order.levels[level].team(post.index))
+    problem = seam.problem(order)
+    outcome = seam.solve(problem, order)
+    if level + 1 == len(order.levels):
+        seam.hand_down(post, level, seam.part.cut.duals)
+    else:
+        above, first = order.levels[level + 1], order.levels[level].team(post.index).start
+        fused = seam.part.graph.lengths(outcome.x) == 0
+        band, seam.groups = condense(
+            seam.part, problem, order.plan.loss, fused, 2 * order.overlap, above.allowance[first]
+        )
+        post.send(above.host(first), ("band", level + 1), band)
+        post.send(post.index, ("seam", level), seam)
+    return outcome.iterations
 
 
-def choose_groups(work: Workspace) -> tuple[Ints, int]:
-    """Return each node's node in the band, and their number k. The nodes left out get k."""
-    graph, x, block = work.graph, work.memory.state.x, work.block
-    fused, p = (graph.lengths(x) == 0) & work.order.plan.loss.additive, x.shape[1]
-    numbers_per_node = (p + 2) * (3 + graph.m / graph.n)
-    quota = min(max(graph.n, 800) * work.order.overlap, allowance(work) / numbers_per_node / 2)
-    boundary = np.bincount(block.cut_node, minlength=graph.n) > 0
-    fine = _spread(graph, boundary, quota / 2)
-    group, k = graph.pieces(fused & ~fine[graph.src] & ~fine[graph.dst])
-    inside = _spread(contract(graph, group, k).coarse, np.bincount(group, fine, k) > 0, quota)
-    count = int(inside.sum())
-    return np.where(inside, np.cumsum(inside) - 1, count).astype(np.uint32)[group], count
+def descend(level: int, order: Order, post: Post) -> int:
+    """Solve a team's seam with the flows that the level above found, and pass the solution down."""
+    for seam in post.read(("seam", level)).values():
+        (mended,) = post.read(("mended", level + 1)).values()
+        mended.apply(seam.part, seam.groups)
+        problem, agreed = seam.problem(order), seam.part.state.x.copy()
+        outcome = seam.solve(problem, order)
+        seam.part.state.x = seam.part.reconcile(agreed, seam.groups.members)
+        seam.hand_down(post, level, mended.far_x)
+        return int(outcome.iterations)
+    return 0
 
 
-def _spread(graph: Graph, chosen: Mask, quota: float) -> Mask:
-    """Add whole rings of neighbours while they fit the quota."""
-    if quota >= graph.n:
-        return np.ones(graph.n, bool)
-    for _ in range(HOPS):
-        wider = chosen | (graph.around(1.0 * (chosen[graph.src] | chosen[graph.dst])) > 0)
-        if not chosen.sum() < wider.sum() <= quota:
-            break
-        chosen = wider
-    return chosen
+@dataclass
+class Seam:
+    """Bands put end to end as one part, and what it takes to tell them apart again."""
 
+    part: Part
+    senders: list[int]
+    sizes: Ints  # (bands, 3) their nodes, edges and cut edges
+    in_order: Contraction  # from the bands' edges, followed by those between bands, to the part's
+    cut_node: Ints  # of all the bands' cut edges
+    near: Ints  # those of them that join two bands, and
+    far: Ints  # the same edges as the other band lists them
+    outward: Ints  # those that leave the team
+    groups: Groups | None = None  # of the band that is a level up
+    accuracy: float = 1.0  # the tolerance that its last solve met
 
-def cut_band(work: Workspace, groups: tuple[Ints, int]) -> Band:
-    """Condense a block to its band."""
-    block, problem, rows, state = work.block, work.problem, work.rows, work.memory.state
-    (group, k), land = groups, problem.land
-    merged = contract(problem.graph, group, k + 1)
-    small, y = merged.coarse, merged.restrict(state.y)
-    inner = small.dst < k
-    stiffness = np.zeros(k)
-    stiffness[small.src[~inner]] = means(land.stiffness[:, None], group, k + 1)[
-        small.src[~inner], 0
-    ]
-    x = means(state.x, group, k + 1)[:k]
-    # A piece without rows knows nothing yet; the seam then starts it from its component's mean.
-    blank = (problem.by_component(rows.count) == 0)[land.component] & ~state.x.any(axis=1)
-    x[group[blank & (group < k)]] = np.nan
-    return Band(
-        work.order.plan.loss.merge(rows, group, k),
-        Graph(k, small.src[inner], small.dst[inner], small.weight[inner]),
-        State(x, y[inner]),
-        np.bincount(group, work.scale(), k)[:k],
-        stiffness,
-        sums(-y[~inner], small.src[~inner], k),
-        group[block.cut_node],
-        block.cut_block,
-        work.cut.weight,
-        work.memory.cut_duals,
-    )
+    @classmethod
+    def of(cls, bands: dict[int, Part], team: range) -> "Seam":
+        parts = list(bands.values())
+        sizes = np.array([(b.graph.n, b.graph.m, len(b.cut.node)) for b in parts])
+        first, n = np.cumsum(sizes[:, 0]) - sizes[:, 0], int(sizes[:, 0].sum())
+        cut = Cut(*map(np.concatenate, zip(*(band.cut for band in parts), strict=True)))
+        cut = cut._replace(node=cut.node + np.repeat(first, sizes[:, 2]))
+        within = (team.start <= cut.far_block) & (cut.far_block < team.stop)
+        inner, outward = np.flatnonzero(within), np.flatnonzero(~within)
+        near, far = (inner[side] for side in pair_up(cut.near_block[inner], cut.far_block[inner]))
 
+        def joined(name: str) -> Floats:
+            return np.concatenate([attrgetter(name)(band) for band in parts])
 
-@dataclass(frozen=True)
-class Mended:
-    """The seam's solution on one band."""
+        shift = np.repeat(first, sizes[:, 1])
+        listed = Graph.of(
+            n,
+            np.append(joined("graph.src") + shift, cut.node[near]),
+            np.append(joined("graph.dst") + shift, cut.node[far]),
+            np.append(joined("graph.weight"), cut.weight[near]),
+        )
+        in_order = contract(listed, np.arange(n, dtype=np.uint32), n)
+        y = in_order.restrict(np.concatenate([joined("state.y"), cut.duals[near]]))
+        part = Part(
+            Rows.joined([band.rows for band in parts]),
+            in_order.coarse,
+            State(joined("state.x"), y),
+            cut.select(outward),
+            *map(joined, ("scale", "stiffness", "anchor")),
+        )
+        return cls(part, list(bands), sizes, in_order, cut.node, near, far, outward)
 
-    state: State
-    accuracy: float  # the tolerance that was met
-    cut_duals: Floats
-    far_x: Floats  # at the other end of each cut edge
-    memory: Floats  # `Costs.memory` of the band's rows
+    def problem(self, order: Order) -> Problem:
+        part = self.part
+        costs = order.plan.loss.bind(part.rows)
+        land = Landscape(costs, part.graph, part.rows.count)
+        blank = np.isnan(part.state.x[:, 0])
+        part.state.x[blank] = part.anchor[blank] = land.alone[blank]
+        return Problem(costs, land, part.graph, order.plan.penalty)
 
-    def apply(self, graph: Graph, groups: tuple[Ints, int], state: State) -> None:
-        """Write the solution into the block's state."""
-        group, k = groups
-        inside = group < k
-        state.x[inside] = self.state.x[group[inside]]
-        merged = contract(graph, group, k + 1)
-        change, inner = -merged.restrict(state.y), merged.coarse.dst < k
-        change[inner] += self.state.y
-        change[~inner] = 0
-        merged.share_out(change, state.y)
+    def solve(self, problem: Problem, order: Order) -> Outcome:
+        part = self.part
+        outcome, inflow = part.solve(problem, order.tol, order.limit)
+        if problem.costs.has_conjugate and problem.penalty.convex:
+            # A small piece of a block cannot reroute what it cannot absorb, so do that for it here.
+            if len(part.cut.node):
+                inflow = part.stiffness[:, None] * (part.anchor - outcome.x)
+                inflow += part.cut.inflow(part.graph.n)
+            inflow += part.graph.inflow(part.state.y)
+            part.state.y = (admissible_duals(problem, part.state.y, inflow) or (part.state.y,))[0]
+        self.accuracy = outcome.accuracy(order.tol)
+        return outcome
 
-
-def mend(
-    plan: Plan, bands: dict[int, Band], tol: float, limit: int
-) -> tuple[dict[int, Mended], int]:
-    """Solve the seam; return each band's part and the iterations taken."""
-    parts = list(bands.values())
-    first = np.cumsum([0] + [band.graph.n for band in parts])
-
-    def nodes(arrays: list[Ints]) -> Ints:
-        return np.concatenate([a + shift for a, shift in zip(arrays, first, strict=False)])
-
-    near, far = pair_up({index: band.cut_block for index, band in bands.items()})
-    ends = nodes([band.cut_node for band in parts])
-    cut_duals = np.concatenate([band.cut_duals for band in parts])
-    weights = [band.graph.weight for band in parts]
-    listed = Graph.of(
-        first[-1],
-        np.concatenate([nodes([band.graph.src for band in parts]), ends[near]]),
-        np.concatenate([nodes([band.graph.dst for band in parts]), ends[far]]),
-        np.concatenate([*weights, np.concatenate([band.cut_weight for band in parts])[near]]),
-    )
-    y = np.concatenate([*(band.state.y for band in parts), cut_duals[near]])
-    in_order = contract(listed, np.arange(listed.n, dtype=np.uint32), listed.n)
-    outcome, memory = _solve(plan, parts, in_order, y, tol, limit)
-    x = outcome.x
-
-    *inner_duals, cut_duals[near] = np.split(y, np.cumsum([len(weight) for weight in weights]))
-    cut_duals[far] = -cut_duals[near]
-    ends[near], ends[far] = ends[far], ends[near]
-    cuts = np.cumsum([len(band.cut_node) for band in parts])[:-1]
-    states = map(State, np.split(x, first[1:-1]), inner_duals)
-    memories = np.split(memory, np.cumsum([len(band.rows.node) for band in parts])[:-1])
-    mended = map(
-        Mended,
-        states,
-        repeat(outcome.accuracy(tol)),
-        np.split(cut_duals, cuts),
-        np.split(x[ends], cuts),
-        memories,
-    )
-    return dict(zip(bands, mended, strict=True)), outcome.iterations
-
-
-def _solve(
-    plan: Plan, parts: list[Band], in_order: Contraction, y: Floats, tol: float, limit: int
-) -> tuple[Outcome, Floats]:
-    rows, graph = Rows.joined([band.rows for band in parts]), in_order.coarse
-    costs = plan.loss.bind(rows)
-    land = Landscape(costs, graph, rows.count)
-    x, stiffness, inflow, scale = map(
-        np.concatenate,
-        zip(*((b.state.x, b.stiffness, b.inflow, b.scale) for b in parts), strict=True),
-    )
-    state = State(np.where(np.isnan(x), land.alone, x), in_order.restrict(y))
-    problem = Problem(costs, land, graph, plan.penalty)
-    anchored = Anchored.pulling(costs, stiffness, state.x, inflow)
-    outcome = minimise(replace(problem, costs=anchored), state, tol, limit, scale)
-    if costs.has_conjugate and plan.penalty.convex:
-        # A small piece of a block cannot reroute what it cannot absorb, so do that for it here.
-        inflow = graph.inflow(state.y) + anchored.inflow(outcome.x)
-        state.y = (admissible_duals(problem, state.y, inflow) or (state.y,))[0]
-    in_order.share_out(state.y - in_order.restrict(y), y)
-    return outcome, costs.memory
+    def hand_down(self, post: Post, level: int, outer_x: Floats) -> None:
+        """Send each band its share of the state; `outer_x` is at the far ends of the part's cut."""
+        x, p = self.part.state.x, self.part.state.x.shape[1]
+        y = np.zeros((self.in_order.fine.m, p))
+        self.in_order.share_out(self.part.state.y, y)
+        nodes, edges, cuts = np.cumsum(self.sizes, axis=0).T
+        *inner_duals, between = np.split(y, edges)
+        duals, far_x = np.empty((2, len(self.cut_node), p))
+        duals[self.near], duals[self.far] = between, -between
+        far_x[self.near], far_x[self.far] = x[self.cut_node[self.far]], x[self.cut_node[self.near]]
+        duals[self.outward], far_x[self.outward] = self.part.cut.duals, outer_x
+        letters = map(
+            Mended,
+            map(State, np.split(x, nodes), inner_duals),
+            repeat(self.accuracy),
+            np.split(duals, cuts),
+            np.split(far_x, cuts),
+        )
+        for to, letter in zip(self.senders, letters, strict=True):
+            post.send(to, ("mended", level), letter)

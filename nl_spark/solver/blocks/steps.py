@@ -1,52 +1,84 @@
 """What a block does in the rounds that open and close a solve, and in those of the seam."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nl_spark._typing import Floats
+from nl_spark._typing import Mask
 from nl_spark.errors import InputError
 from nl_spark.losses.base import NodeError
-from nl_spark.solver.block import Block, Mail
-from nl_spark.solver.blocks import links, seam
-from nl_spark.solver.blocks.anchored import Anchored
-from nl_spark.solver.blocks.reports import Census, Review
-from nl_spark.solver.blocks.workspace import HUB, Answer, Order, Workspace
-from nl_spark.solver.clusters import clusters_of, first_members, indistinct, snap
-from nl_spark.solver.rows import held_out_loss, naming_nodes, scored_rows
+from nl_spark.solver.block import Block, Mail, Solution
+from nl_spark.solver.blocks import links, review, teams
+from nl_spark.solver.blocks.band import condense
+from nl_spark.solver.blocks.budget import Footprint
+from nl_spark.solver.blocks.mail import Post
+from nl_spark.solver.blocks.reports import Outline, Review
+from nl_spark.solver.blocks.workspace import Answer, Order, Workspace
+from nl_spark.solver.plan import Plan
+from nl_spark.solver.problem import State
+from nl_spark.solver.rows import naming_nodes, scored_rows
+from nl_spark.solver.strategy import minimise
 
 
 def run(
     order: Order, act: Callable[[Workspace], Any], block: Block, state: Any, inbox: Mail
 ) -> tuple[Any, Mail, Any]:
-    """The `Step` of every round: deal with the standing mail, then act."""
-    work = Workspace(order, block, state or {}, inbox)
-    if order.keep:
-        work.memory.best = work.memory.answer
-    for topic in ("components", "means", "labels"):
-        if requests := work.read(f"{topic}?"):
-            replies, work.memory.joined[topic] = links.answer(requests)
-            for to, reply in replies.items():
-                work.post(to, topic, reply)
-    for reply in work.read("components").values():
-        work.memory.components = reply
-    with naming_nodes(block):
+    """The step of every round in which the blocks work: deal with the standing mail, then act."""
+    work = _opened(order, block, state, inbox)
+    with naming_nodes(replace(block, ids=work.layout.nodes_in(block.ids))):
+        if order.keep:
+            work.memory.best = work.memory.answer
+        join_components(order, work.post)
+        for lost in work.post.read("lost").values():
+            work.memory.lost_components = lost
+        for reply in work.post.read("components").values():
+            work.memory.components = reply
         report = act(work)
-    return work.memories, work.outbox, report
+    return work.memories, work.post.outbox, report
 
 
-def block_solution(block: Block, state: Any) -> tuple[Floats, NDArray[Any]]:
-    """Return a block's x and cluster labels from the state that a fit on all rows left."""
-    return state[False].best.x, state[False].cluster
+def relay(
+    order: Order, act: Callable[[Order, Post], Any], index: int, inbox: Mail
+) -> tuple[Mail, Any]:
+    """The step of every round that needs the mail alone."""
+    post = Post(index, inbox)
+    try:
+        report = act(order, post)
+    except NodeError as error:  # a seam has its own numbers, and no ids
+        raise InputError(f"{error.cause}, at a node near the boundary of a block") from None
+    post.read("labels?")  # of an answer that was not the last
+    post.hold()
+    return post.outbox, report
 
 
-def wait(work: Workspace) -> None:
-    """Let the hub answer."""
+def block_solution(plan: Plan, block: Block, state: Any, inbox: Mail) -> Solution:
+    """Return a block's last fit on all rows, given its state and its mail."""
+    work = _opened(Order(plan, state[False].solved), block, state, inbox)
+    memory = work.memory
+    assert memory.answer is not None
+    piece, k = review.clusters(work, memory.answer.x)
+    label = work.smallest_ids(piece, k)
+    if memory.labels is not None:
+        label[memory.labels.number] = memory.labels.label
+    x = memory.answer.x[work.place]
+    x[work.undetermined[work.place]] = np.nan
+    duals, cut_duals = work.layout.duals_out(memory.state.y), memory.cut_duals
+    if work.order.lam == 0:
+        duals, cut_duals = np.zeros_like(duals), np.zeros_like(cut_duals)
+    cut_fused = review.linking_edges(work, memory.answer)
+    return Solution(x, label[piece[work.place]], duals, cut_duals, cut_fused)
 
 
-def survey(work: Workspace) -> tuple[bool, float]:
+def _opened(order: Order, block: Block, state: Any, inbox: Mail) -> Workspace:
+    work = Workspace(order, block, state or {}, Post(block.index, inbox))
+    for reply in work.post.read("labels").values():
+        work.memories[False].labels = reply
+    return work
+
+
+def propose(work: Workspace) -> tuple[bool, float]:
     """Tell whether there are rows to score, and propose a first lambda."""
     guess = work.problem.land.first_lambda(
         work.order.plan.penalty, work.at_cut(work.block.cut_weight)
@@ -54,108 +86,126 @@ def survey(work: Workspace) -> tuple[bool, float]:
     return bool(scored_rows(work.block).any()), guess
 
 
-def begin(work: Workspace) -> tuple[int, bool]:
-    """Solve with the last lambda's cut duals; return the iterations, and if the band was sent."""
+def survey(work: Workspace) -> Outline:
+    """Open the first solve on a set of rows: ask for the components, and measure the boundary.
+
+    It keeps no state, so that the next round has none to fetch.
+    """
+    block, rows, memory = work.block, work.rows, work.first_memory()
+    work.greet(memory.state.x)
+    cut, (piece, k) = work.cut_with(memory.cut_duals), work.graph.components
+    everywhere, ids = np.ones(len(cut.node), bool), work.smallest_ids(piece, k)
+    request = links.request(cut, everywhere, piece, ids, rows.count[:, None])
+    work.post.send(links.HUB, "components?", request)
+    footprint = Footprint.of(rows.features.shape[1], work.order.plan.loss)
+    load = footprint.loads(work.graph, rows, work.at_cut(np.ones(len(cut.node))))
+    boundary = teams.outline(block.index, block.blocks, cut.node, cut.far_block, load)
+    return Outline(float(load.sum()), boundary, len(cut.node), memory.state.x.shape[1], work.warm)
+
+
+def join_components(_: Order, post: Post) -> None:
+    if lost := links.serve(post, "components"):
+        post.send(post.index, "lost", lost)
+
+
+def join_clusters(order: Order, post: Post) -> int:
+    """Return how many pieces of clusters were lost by joining them."""
+    lost = links.serve(post, "labels")
+    if order.training:  # only the count is wanted
+        post.outbox.clear()
+    return lost
+
+
+def open_lambda(work: Workspace) -> None:
+    """Forget the last lambda's answers. Duals that were on their balls' rims stay on them."""
     memory, lam = work.memory, work.order.lam
-    memory.answer = memory.best = memory.cut_admm = None
-    if memory.components is None:
-        linking, seen = np.ones(len(work.block.cut_node), bool), work.rows.count[:, None]
-        request = links.request(work.block, *work.graph.components, linking, seen)
-        work.post(HUB, "components?", request)
-    if lam == 0:
-        memory.state.x = work.problem.land.alone.copy()
-    _, iterations = work.solve(_springs(work) if lam and memory.cut_duals.any() else None)
-    return iterations, lam > 0 and _send_band(work)
+    memory.answer = memory.best = memory.cut_admm = memory.assumed = None
+    if lam and memory.lam and work.order.plan.penalty.convex:
+        penalty = work.order.plan.penalty
+        for graph, y in ((work.problem.graph, memory.state.y), (work.pairs, memory.cut_duals)):
+            y[penalty.reach(graph, y) * lam > 0.999 * memory.lam] *= lam / memory.lam
+            penalty.confine(graph, y)
+    memory.solved, memory.lam = lam, lam or memory.lam
 
 
-def mend(work: Workspace) -> int:
-    """At the hub, solve the seam; return the iterations."""
-    bands = work.read("band?")
-    if not bands:
-        return 0
-    try:
-        mended, iterations = seam.mend(work.order.plan, bands, work.order.tol, work.order.limit)
-    except NodeError as error:  # the seam has its own numbers, and no ids
-        raise InputError(f"{error.cause}, at a node near the boundary of a block") from None
-    for to, letter in mended.items():
-        work.post(to, "band", letter)
+def solve_alone(work: Workspace) -> int:
+    """Solve at lambda zero; return the iterations."""
+    open_lambda(work)
+    memory, order = work.memory, work.order
+    state = State(work.problem.land.alone.copy(), memory.state.y[:0])
+    outcome = minimise(work.problem, state, order.tol, order.limit)
+    memory.state.x, memory.accuracy = outcome.x, outcome.accuracy(order.tol)
+    memory.assumed = np.zeros_like(memory.cut_duals)
+    work.tell_ends(np.where(work.undetermined[:, None], np.nan, outcome.x))
+    return outcome.iterations
+
+
+def review_state(work: Workspace) -> Review:
+    """Review the state as it is, with the ends that the neighbours told."""
+    x = work.memory.state.x
+    return review.submit(work, Answer(x, work.post.hear("x", x)))
+
+
+def resume(work: Workspace) -> Review:
+    """Review a warm start, which may be good as it is, and prepare to go on from it."""
+    open_lambda(work)
+    reviewed = review_state(work)
+    if work.order.levels:
+        _send_band(work, work.graph.lengths(work.memory.state.x) == 0)
+    else:
+        work.greet(work.memory.state.x)
+    return reviewed
+
+
+def begin(work: Workspace) -> int:
+    """Solve with the last lambda's flows over the cut, and send a band; return the iterations."""
+    open_lambda(work)
+    iterations = _solve(work)
+    _send_band(work, work.graph.lengths(work.memory.state.x) == 0)
     return iterations
 
 
-def follow_seam(work: Workspace) -> tuple[int, bool, Review]:
-    """Solve with the seam's cut duals, review the seam's answer, and send a new band."""
-    memory, graph = work.memory, work.problem.graph
-    mended: seam.Mended = work.read("band")[HUB]
-    assert memory.groups is not None
-    mended.apply(graph, memory.groups, memory.state)
-    memory.cut_duals, agreed = mended.cut_duals, memory.state.x.copy()
-    if memory.groups[1] == graph.n:  # the seam held the whole block, so there is nothing to add
-        memory.costs[:] = mended.memory
-        memory.assumed, memory.accuracy = work.cut_inflow()[work.block.cut_node], mended.accuracy
-        memory.answer = Answer(agreed, mended.far_x)
-        return 0, _send_band(work), work.review(memory.answer)
-    solved, iterations = work.solve(_springs(work))
-
-    # The band keeps the seam's x, and so does every cluster that reaches into it.
-    band = np.flatnonzero(memory.groups[0] < memory.groups[1])
-    joined = indistinct(graph, solved, agreed)
-    piece, k = graph.pieces(joined)
-    donor = np.full(k, -1)
-    donor[piece[band]] = band
-    donor = donor[piece]
-    donor[band] = band
-    x = np.where(donor[:, None] < 0, snap(graph, solved, joined), agreed[donor])
-    memory.answer = Answer(x, mended.far_x)
-    return iterations, _send_band(work), work.review(memory.answer)
+def follow_seam(work: Workspace) -> tuple[int, Review]:
+    """Solve with the seam's flows, review the answer that gives, and send a new band."""
+    memory, graph = work.memory, work.graph
+    (mended,), groups = work.post.read(("mended", 0)).values(), memory.groups
+    assert groups is not None
+    memory.state.x = memory.state.x.copy()  # it may be the best answer's too
+    mended.apply(work.part, groups)
+    x, iterations = memory.state.x.copy(), 0
+    if groups.k == graph.n and not memory.costs.size:  # the seam left nothing to add
+        memory.assumed, memory.accuracy = work.cut.inflow(graph.n)[work.cut_node], mended.accuracy
+    else:
+        iterations = _solve(work)
+        x = work.part.reconcile(x, groups.members)
+    reviewed = review.submit(work, Answer(x, mended.far_x))
+    # Where the block's solve split a cluster, the seam was wrong to hold it together.
+    fused = (graph.lengths(memory.state.x) == 0) & (graph.lengths(x) == 0)
+    memory.state.x = x
+    _send_band(work, fused)
+    return iterations, reviewed
 
 
-def ask_labels(work: Workspace) -> None:
-    """Have the hub find the smallest id of each cluster of the best answer."""
-    best, node = work.memory.best, work.block.cut_node
-    assert best is not None
-    best.x[work.undetermined] = np.nan
-    linking = (best.x[node] == best.far_x).all(axis=1) | (
-        work.undetermined[node] & (work.order.lam > 0)
+def return_to_best(work: Workspace) -> None:
+    work.memory.answer = work.memory.best
+    review.ask_labels(work)
+
+
+def _solve(work: Workspace) -> int:
+    memory, order = work.memory, work.order
+    outcome, inflow = work.part.solve(work.problem, order.tol, order.limit)
+    memory.assumed, memory.accuracy = inflow[work.cut_node], outcome.accuracy(order.tol)
+    return outcome.iterations
+
+
+def _send_band(work: Workspace, fused: Mask) -> None:
+    order, index = work.order, work.block.index
+    band, work.memory.groups = condense(
+        work.part,
+        work.problem,
+        order.plan.loss,
+        fused,
+        order.overlap,
+        order.levels[0].allowance[index],
     )
-    request = links.request(
-        work.block, *clusters_of(work.graph, best.x, work.order.lam), linking, best.x[:, :0]
-    )
-    work.post(HUB, "labels?", request)
-
-
-def conclude(work: Workspace) -> Census:
-    """Label the clusters, and count."""
-    memory, block, graph = work.memory, work.block, work.graph
-    assert memory.best is not None
-    x, reply = memory.best.x, work.read("labels")[HUB]
-    piece, k = clusters_of(graph, x, work.order.lam)
-    label = block.ids[first_members(piece)]
-    label[reply.number] = reply.label
-    memory.cluster, memory.answer, memory.groups, memory.cut_admm = label[piece], None, None, None
-    loss, rows = held_out_loss(work.order.plan, block, x) if work.order.training else (0.0, 0)
-    return Census(
-        nodes=graph.n,
-        edge_ends=2 * graph.m + len(block.cut_node),
-        components=graph.components[1] - memory.joined.get("components", 0),
-        clusters=k - memory.joined.get("labels", 0),
-        unlabelled=int((work.rows.count == 0).sum()),
-        undetermined=int(work.undetermined.sum()),
-        held_out_loss=loss,
-        held_out_rows=rows,
-    )
-
-
-def _springs(work: Workspace) -> Anchored:
-    """Fix the flows over the cut edges. Weak springs keep a piece bounded that cannot take them."""
-    stiffness = np.where(work.at_cut(work.cut.weight) > 0, work.problem.land.stiffness, 0)
-    return Anchored.pulling(work.problem.costs, stiffness, work.memory.state.x, work.cut_inflow())
-
-
-def _send_band(work: Workspace) -> bool:
-    """Send the hub this block's band, unless that exceeds its share of the hub's memory."""
-    work.memory.groups = groups = seam.choose_groups(work)
-    band = seam.cut_band(work, groups)
-    fits = band.size <= seam.allowance(work)
-    if fits:
-        work.post(HUB, "band?", band)
-    return fits
+    work.post.send(order.levels[0].host(index), ("band", 0), band)

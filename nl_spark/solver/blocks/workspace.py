@@ -1,6 +1,6 @@
 """A block's view of one round: its problem, its memory and its mail."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,20 +10,17 @@ from numpy.typing import NDArray
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.losses import Rows
 from nl_spark.network import Graph
-from nl_spark.solver.block import Block, Mail
-from nl_spark.solver.blocks.anchored import Anchored
+from nl_spark.solver.block import Block
+from nl_spark.solver.blocks.band import Groups
 from nl_spark.solver.blocks.links import Pieces
-from nl_spark.solver.blocks.reports import Ledger, Review
-from nl_spark.solver.certificate import gap_terms
+from nl_spark.solver.blocks.mail import Post
+from nl_spark.solver.blocks.part import Cut, Part
+from nl_spark.solver.blocks.teams import Level
 from nl_spark.solver.judge import Judge
+from nl_spark.solver.layout import Layout, lay_out
 from nl_spark.solver.plan import Plan
 from nl_spark.solver.problem import Landscape, Problem, State
 from nl_spark.solver.rows import rows_of
-from nl_spark.solver.strategy import minimise
-from nl_spark.vectors import norms, sums
-
-#: The block that also does the work that needs all boundaries in one place.
-HUB = 0
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,9 @@ class Order:
     goal: float = 1e-6  # the tolerance of the whole solve
     tol: float = 1e-6  # that of the solves within this round
     limit: int = 1  # and their iterations
-    overlap: float = 0.25  # the share of a block's nodes that its band may have
+    levels: tuple[Level, ...] = ()
+    overlap: float = 0.25  # the share of a block that its band may have
+    hubs: int = 1  # how many blocks share the averaging of x, each taking some of its entries
     keep: bool = False  # whether the answer reviewed in the last round is the best so far
 
 
@@ -55,41 +54,70 @@ class Memory:
     state: State
     costs: Floats  # `Costs.memory`
     cut_duals: Floats  # flowing out of the block
+    solved: float = 0.0  # the lambda of the last solve
+    lam: float | None = None  # that the duals belong to
     assumed: Floats | None = None  # the inflow that the last solve saw at each cut edge's node
     accuracy: float = np.inf  # the tolerance that it met
     components: Pieces | None = None
-    joined: dict[str, int] = field(default_factory=dict)  # pieces lost by linking; at the hub
-    groups: tuple[Ints, int] | None = None  # of the band that is at the seam
+    lost_components: int = 0  # by joining their pieces; at the hub
+    groups: Groups | None = None  # of the band that is at the seam
     cut_admm: Any = None
     answer: Answer | None = None
     best: Answer | None = None
-    cluster: NDArray[Any] | None = None
+    labels: Pieces | None = None  # of the answer's clusters that span blocks
 
 
 @dataclass
 class Workspace:
-    """Everything is built on first use, since many rounds need little."""
+    """Everything is built on first use, since many rounds need little.
+
+    Nodes and edges are in the order of the `layout`.
+    """
 
     order: Order
     block: Block
     memories: dict[bool, Memory]
-    inbox: Mail
-    outbox: Mail = field(default_factory=dict)
+    post: Post
+
+    @cached_property
+    def layout(self) -> Layout:
+        block = self.block
+        graph = Graph.of(len(block.ids), block.src, block.dst, block.weight)
+        movable = self.order.plan.loss.additive
+        return lay_out(graph, block.features.shape[1]) if movable else Layout(graph)
+
+    @cached_property
+    def place(self) -> Ints:
+        """Where each of the block's nodes is."""
+        return self.layout.nodes_out(np.arange(self.graph.n))
+
+    @property
+    def graph(self) -> Graph:
+        return self.layout.graph
 
     @cached_property
     def rows(self) -> Rows:
-        return rows_of(self.block, ~self.block.held_out if self.order.training else None)
+        among = ~self.block.held_out if self.order.training else None
+        return self.layout.rows_in(rows_of(self.block, among))
 
     @cached_property
-    def graph(self) -> Graph:
-        return Graph.of(len(self.block.ids), self.block.src, self.block.dst, self.block.weight)
+    def cut_node(self) -> Ints:
+        return self.place[self.block.cut_node]
 
     @cached_property
-    def cut(self) -> Graph:
+    def pairs(self) -> Graph:
         """The k cut edges, times lambda, as a graph of our k ends followed by their k ends."""
-        k = len(self.block.cut_node)
+        k = len(self.cut_node)
         pairs = Graph.of(2 * k, np.arange(k), np.arange(k, 2 * k), self.block.cut_weight)
         return pairs.scaled(self.order.lam)
+
+    @property
+    def cut(self) -> Cut:
+        return self.cut_with(self.memory.cut_duals)
+
+    def cut_with(self, duals: Floats) -> Cut:
+        own = np.full(len(duals), self.block.index, np.int32)
+        return Cut(self.cut_node, own, self.block.cut_block, self.pairs.weight, duals)
 
     @cached_property
     def problem(self) -> Problem:
@@ -103,16 +131,37 @@ class Workspace:
         return Problem(costs, land, graph, plan.penalty_at(self.order.lam))
 
     @property
-    def memory(self) -> Memory:
-        if self.order.training not in self.memories:
-            costs, x = self.problem.costs, self.problem.land.alone.copy()
-            y, cut_duals = (
-                np.zeros((m, costs.p)) for m in (self.graph.m, len(self.block.cut_node))
-            )
-            self.memories[self.order.training] = Memory(State(x, y), costs.memory, cut_duals)
-        return self.memories[self.order.training]
+    def part(self) -> Part:
+        """The block with the present flows over its cut edges. It shares the memory's state."""
+        state, problem = self.memory.state, self.problem
+        return Part(
+            self.rows, problem.graph, state, self.cut, self.scale, np.zeros(len(state.x)), state.x
+        )
 
     @property
+    def memory(self) -> Memory:
+        if self.order.training not in self.memories:
+            self.memories[self.order.training] = self.first_memory()
+        return self.memories[self.order.training]
+
+    def first_memory(self) -> Memory:
+        """Start from an earlier fit, as far as there is one. A fit that scores lambda may not."""
+        block, costs, x = self.block, self.problem.costs, self.problem.land.alone.copy()
+        y, cut_duals = (np.zeros((m, costs.p)) for m in (self.graph.m, len(self.cut_node)))
+        if self.warm and block.start is not None:
+            known = np.isfinite(block.start).all(axis=1)
+            x[self.place[known]] = block.start[known]
+            if block.start_duals is not None:
+                y[:] = self.layout.duals_in(block.start_duals)
+            if block.cut_start_duals is not None:
+                cut_duals[:] = block.cut_start_duals
+        return Memory(State(x, y), costs.memory, cut_duals)
+
+    @property
+    def warm(self) -> bool:
+        return self.block.start is not None and not self.order.training
+
+    @cached_property
     def undetermined(self) -> Mask:
         """The nodes that no labelled row reaches."""
         if self.order.lam == 0:
@@ -123,83 +172,35 @@ class Workspace:
         seen[shared.number] = shared.mean[:, 0]
         return (seen == 0)[component]
 
-    def at_cut(self, per_edge: Floats) -> Floats:
-        """Sum a number per cut edge over each node."""
-        return np.bincount(self.block.cut_node[: len(per_edge)], per_edge, self.graph.n) * 1.0
-
-    def cut_inflow(self) -> Floats:
-        live = slice(self.cut.m)
-        return sums(-self.memory.cut_duals[live], self.block.cut_node[live], self.graph.n)
-
+    @cached_property
     def scale(self) -> Floats:
-        """What each node adds to the scale of the gap, at the present x."""
+        """What each node adds to the scale of the gap, at the round's first x."""
         land = self.problem.land
-        at_stake = np.minimum(self.at_cut(self.cut.weight), land.force) * land.length
+        at_stake = np.minimum(self.at_cut(self.pairs.weight), land.force) * land.length
         return Judge(self.problem, 1.0).stakes(self.memory.state.x)[2] + at_stake / 100
 
-    def solve(self, costs: Anchored | None) -> tuple[Floats, int]:
-        """Improve the state against the anchors, or with none; return x snapped, and iterations."""
-        memory, order, problem = self.memory, self.order, self.problem
-        state = State(memory.state.x, memory.state.y[: problem.graph.m])
-        scale = None if costs is None else self.scale()
-        problem = replace(problem, costs=costs or problem.costs)
-        outcome = minimise(problem, state, order.tol, order.limit, scale)
-        x = outcome.x
-        inflow = np.zeros_like(x) if costs is None else costs.inflow(x)
-        memory.state.x, memory.state.y[: problem.graph.m] = x.copy(), state.y
-        memory.assumed, memory.accuracy = inflow[self.block.cut_node], outcome.accuracy(order.tol)
-        return x, outcome.iterations
+    def at_cut(self, per_edge: Floats) -> Floats:
+        """Sum a number per cut edge over each node."""
+        return np.bincount(self.cut_node[: len(per_edge)], per_edge, self.graph.n) * 1.0
 
-    def review(self, answer: Answer) -> Review:
-        """Account for an answer, with the present duals."""
-        problem, memory, node, x = self.problem, self.memory, self.block.cut_node, answer.x
-        costs, land, penalty, cut = problem.costs, problem.land, problem.penalty, self.cut
-        ends, inflow = np.concatenate([x[node], answer.far_x]), self.cut_inflow()
-        terms, reach, cut_terms = np.full(len(x), np.inf), np.ones(land.k), np.zeros(len(x))
-        duals = memory.cut_duals[: cut.m]
-        if penalty.convex:
-            cut_terms = self.at_cut(penalty.fenchel(cut, ends, duals)) / 2
-        if provable := costs.has_conjugate and penalty.convex:
-            terms, reach = gap_terms(problem, x, memory.state.y[: problem.graph.m], inflow)
-            np.maximum.at(reach, land.component[node[: cut.m]], penalty.reach(cut, duals))
-        judge = Judge(problem, self.order.goal)
-        stakes = judge.stakes(x, self.at_cut(penalty.value(cut, ends)) / 2)
+    def smallest_ids(self, piece: Ints, k: int) -> NDArray[Any]:
+        first = np.empty(k, np.int64)
+        first[piece[self.place[::-1]]] = np.arange(len(piece))[::-1]  # the last assignment stays
+        return self.block.ids[first]
 
-        strength = problem.graph.around(problem.graph.weight) + self.at_cut(cut.weight)
-        residual = np.minimum(land.force, strength) * norms(x - memory.state.x)
-        assert memory.assumed is not None
-        residual[node] += land.length[node] * norms(inflow[node] - memory.assumed)
-        residual += cut_terms + memory.accuracy * stakes[2]
-        limitless = costs.unbounded(land.component, land.k)
-        ledger = Ledger(
-            judge.audit(stakes, terms + cut_terms, reach),
-            problem.by_component(residual),
-            np.bincount(land.component) * 1.0,
-            problem.by_component(self.rows.count) * ~limitless,
-            limitless * 1.0,
-        )
-        assert memory.components is not None
-        linked = slice(None if self.order.lam > 0 else 0)
-        shared = np.isin(np.arange(land.k), memory.components.number[linked])
-        fused = 2 * np.sum(self.graph.lengths(x) == 0) + np.sum(cut.lengths(ends) == 0)
-        own = ledger.select(~shared).close(self.order.goal)
-        return Review(
-            own, ledger.select(shared), memory.components.label[linked], int(fused), provable
+    def tell_ends(self, x: Floats) -> None:
+        self.post.tell(self.block.cut_block, "x", x[self.cut_node])
+
+    def cut_rho(self) -> Floats:
+        """Return (k, 2) our idea of each cut edge's rho, and of the curvature that it pulls at."""
+        land, node = self.problem.land, self.cut_node
+        degree = self.at_cut(np.ones(len(node))) + self.graph.around(np.ones(self.graph.m))
+        return np.column_stack(
+            [land.rho(self.pairs.weight, node), (land.stiffness / np.maximum(degree, 1))[node]]
         )
 
-    def post(self, to: int, topic: str, letter: Any) -> None:
-        self.outbox.setdefault(to, {})[topic] = letter
-
-    def read(self, topic: str) -> dict[int, Any]:
-        """Return the letters on a topic, by sender, in the senders' order."""
-        return {by: self.inbox[by][topic] for by in sorted(self.inbox) if topic in self.inbox[by]}
-
-    def tell(self, topic: str, per_edge: Floats) -> None:
-        """Send something about each cut edge to the block at its far end."""
-        blocks, first = np.unique(self.block.cut_block, return_index=True)
-        for to, letter in zip(blocks, np.split(per_edge, first)[1:], strict=True):
-            self.post(int(to), topic, letter)
-
-    def hear(self, topic: str, like: Floats) -> Floats:
-        """Return what the far ends told about each cut edge; `like` has the shape of that."""
-        return np.concatenate([like[:0], *self.read(topic).values()])
+    def greet(self, x: Floats) -> None:
+        """Tell the neighbours what ADMM on the cut edges starts from."""
+        self.tell_ends(x)
+        if self.order.lam > 0:
+            self.post.tell(self.block.cut_block, "rho", self.cut_rho())

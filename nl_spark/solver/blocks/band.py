@@ -1,0 +1,130 @@
+"""Condensing a part to its band, and bringing back what the seam made of that.
+
+A band has the nodes near the boundary as they are, and beyond them the part's present clusters,
+each as one node.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.coarsening import contract
+from nl_spark.losses import Loss
+from nl_spark.network import Graph
+from nl_spark.solver.blocks.budget import Footprint
+from nl_spark.solver.blocks.part import Part
+from nl_spark.solver.problem import Problem, State
+from nl_spark.vectors import means, ratio, sums, totals
+
+#: The share of a band that is kept for nodes as they are.
+FINE = 0.6
+#: A part with at most this many nodes counts as this large, since its band costs nothing anyway.
+SMALL = 800
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Each node's node in the band. The nodes left out have the number k."""
+
+    group: Ints
+    k: int
+
+    @property
+    def members(self) -> Ints:
+        return np.flatnonzero(self.group < self.k)
+
+
+@dataclass(frozen=True)
+class Mended:
+    """A seam's solution on one band."""
+
+    state: State
+    accuracy: float  # the tolerance that was met
+    cut_duals: Floats
+    far_x: Floats  # at the other end of each cut edge
+
+    def apply(self, part: Part, groups: Groups) -> None:
+        """Write the solution into the part that the band came from."""
+        state, inside = part.state, groups.members
+        state.x[inside] = self.state.x[groups.group[inside]]
+        merged = contract(part.graph, groups.group, groups.k + 1)
+        change, inner = -merged.restrict(state.y), merged.coarse.dst < groups.k
+        change[inner] += self.state.y
+        change[~inner] = 0
+        merged.share_out(change, state.y)
+        part.cut.duals[:] = self.cut_duals
+
+
+def condense(
+    part: Part, problem: Problem, loss: Loss, fused: Mask, overlap: float, allowance: float
+) -> tuple[Part, Groups]:
+    """Return a band of about the share `overlap` of the part, and of at most `allowance` bytes."""
+    footprint = Footprint.of(part.rows.features.shape[1], loss)
+    cut_edges = np.bincount(part.cut.node, minlength=part.graph.n) * 1.0
+    load = footprint.loads(part.graph, part.rows, cut_edges)
+    room = min(allowance, overlap * load.sum() * max(1, SMALL / max(len(load), 1)))
+    if room >= load.sum():
+        groups = Groups(np.arange(len(load), dtype=np.uint32), len(load))
+        return _band(part, problem, loss, groups), groups
+    boundary = cut_edges > 0
+    if loss.additive:
+        fine = _nearest(part.graph, boundary, load, FINE * room)
+        group, k = part.graph.pieces(fused & ~fine[part.graph.src] & ~fine[part.graph.dst])
+        coarse = contract(part.graph, group, k).coarse
+        # What a cluster's rows take is known only once its loss has merged them.
+        merged = (
+            footprint.node + footprint.row + footprint.edge / 2 * coarse.around(np.ones(coarse.m))
+        )
+        merged[group[fine]] = load[fine]
+        groups = _numbered(_nearest(coarse, np.bincount(group, fine, k) > 0, merged, room), group)
+        band = _band(part, problem, loss, groups)
+        cut_edges = np.bincount(band.cut.node, minlength=groups.k) * 1.0
+        if footprint.loads(band.graph, band.rows, cut_edges).sum() <= 1.1 * allowance:
+            return band, groups
+    groups = _numbered(_nearest(part.graph, boundary, load, room), np.arange(len(load)))
+    return _band(part, problem, loss, groups), groups
+
+
+def _nearest(graph: Graph, chosen: Mask, load: Floats, room: float) -> Mask:
+    """Add the nodes that are fewest edges away from the chosen ones, while their loads fit."""
+    start, adjacent = graph.neighbours()
+    adjacent = np.concatenate([adjacent, np.flatnonzero(chosen)])  # those of one more node
+    arcs = (np.ones(len(adjacent)), adjacent, np.append(start, len(adjacent)))
+    walk = sparse.csr_matrix(arcs, shape=(graph.n + 1, graph.n + 1))
+    order = breadth_first_order(walk, graph.n, return_predecessors=False)[1:]
+    chosen = chosen.copy()
+    chosen[order[np.cumsum(load[order]) <= room]] = True
+    return chosen
+
+
+def _numbered(inside: Mask, group: Ints) -> Groups:
+    k = int(inside.sum())
+    return Groups(np.where(inside, np.cumsum(inside) - 1, k).astype(np.uint32)[group], k)
+
+
+def _band(part: Part, problem: Problem, loss: Loss, groups: Groups) -> Part:
+    group, k, state, land = groups.group, groups.k, part.state, problem.land
+    merged = contract(part.graph, group, k + 1)
+    small, y = merged.coarse, merged.restrict(state.y)
+    inner = small.dst < k
+    fringe, x = small.src[~inner], means(state.x, group, k + 1)[:k]
+    stiffness = totals(part.stiffness, group, k + 1)[:k]
+    stiffness[fringe] += means(land.stiffness[:, None], group, k + 1)[fringe, 0]
+    inflow = sums(-y[~inner], fringe, k)
+    if part.stiffness.any():
+        inflow += sums(part.stiffness[:, None] * (part.anchor - state.x), group, k + 1)[:k]
+    # A piece without rows knows nothing yet; the seam then starts it from its component's mean.
+    blank = (problem.by_component(part.rows.count) == 0)[land.component] & ~state.x.any(axis=1)
+    x[group[blank & (group < k)]] = np.nan
+    return Part(
+        loss.merge(part.rows, group, k),
+        Graph(k, small.src[inner], small.dst[inner], small.weight[inner]),
+        State(x, y[inner]),
+        part.cut._replace(node=group[part.cut.node]),
+        totals(part.scale, group, k + 1)[:k],
+        stiffness,
+        x + ratio(inflow, stiffness[:, None]),
+    )

@@ -1,0 +1,40 @@
+"""The memory that a task needs for a part of a problem."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+
+from nl_spark._typing import Floats
+from nl_spark.losses import Loss, Rows
+from nl_spark.network import Graph
+
+TASK_BYTES = 700e6  # leaves room under 1 GB for the interpreter and for uneven blocks
+_NEWTON_SIZE = 16  # up to this p, a stiff problem of any size may get a Newton stage
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes that a task needs for one node, one observation row and one edge."""
+
+    node: float
+    row: float
+    edge: float
+
+    @classmethod
+    def of(cls, width: int, loss: Loss) -> "Footprint":
+        p = loss.entries(width)
+        node = 12 * p + 3 * p * p if loss.linear else 14 * p
+        newton = 2 * p * p + 3 * p if p <= _NEWTON_SIZE else 0
+        # A row is held as Arrow, then sorted, then standardised.
+        return cls(
+            node=8.0 * (node + newton), row=8.0 * (3 * width + 8), edge=8.0 * (5 * p + 12 + newton)
+        )
+
+    def blocks(self, nodes: int, rows: int, edges: int) -> int:
+        return ceil((nodes * self.node + rows * self.row + edges * self.edge) / TASK_BYTES)
+
+    def loads(self, graph: Graph, rows: Rows, cut_edges: Floats) -> Floats:
+        """Return each node's bytes, with its rows and half of its edges, inner and cut."""
+        edges = graph.around(np.ones(graph.m)) + cut_edges
+        return self.node + self.row * rows.count + self.edge / 2 * edges

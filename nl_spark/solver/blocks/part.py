@@ -1,0 +1,73 @@
+"""A part of the problem whose cut edges carry fixed flows: a block, a band of one, or a seam."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints
+from nl_spark.losses import Rows
+from nl_spark.network import Graph
+from nl_spark.solver.blocks.anchored import Anchored
+from nl_spark.solver.clusters import indistinct
+from nl_spark.solver.problem import Outcome, Problem, State
+from nl_spark.solver.strategy import minimise
+from nl_spark.vectors import means, ratio, sums
+
+
+class Cut(NamedTuple):
+    """The edges that leave a part, sorted by the blocks at their near end and at their far end."""
+
+    node: Ints
+    near_block: Ints
+    far_block: Ints
+    weight: Floats
+    duals: Floats  # flowing out
+
+    def select(self, edges: Ints) -> "Cut":
+        return Cut(*(column[edges] for column in self))
+
+    def inflow(self, n: int) -> Floats:
+        return sums(-self.duals, self.node, n)
+
+
+@dataclass
+class Part:
+    rows: Rows
+    graph: Graph  # times lambda
+    state: State
+    cut: Cut
+    scale: Floats  # (n,) what the gap is measured against
+    #: Springs (n,) that stand in for edges to nodes which a band left out, and their anchors.
+    stiffness: Floats
+    anchor: Floats
+
+    def held(self, problem: Problem) -> Anchored:
+        """Return the costs with the springs, and with the flows over the cut.
+
+        Those come from weak springs too, which keep a piece bounded that cannot take them.
+        """
+        x, extra = self.state.x, np.zeros(self.graph.n)
+        extra[self.cut.node] = problem.land.stiffness[self.cut.node]
+        inflow = self.stiffness[:, None] * (self.anchor - x) + self.cut.inflow(len(x))
+        stiffness = self.stiffness + extra
+        return Anchored(problem.costs, stiffness, x + ratio(inflow, stiffness[:, None]))
+
+    def solve(self, problem: Problem, tol: float, limit: int) -> tuple[Outcome, Floats]:
+        """Improve the state; return the outcome, and the inflow from outside that it assumed."""
+        costs = self.held(problem)
+        outcome = minimise(replace(problem, costs=costs), self.state, tol, limit, self.scale)
+        self.state.x = outcome.x
+        return outcome, costs.inflow(outcome.x)
+
+    def reconcile(self, agreed: Floats, band: Ints) -> Floats:
+        """Return the state's x, but the `agreed` one in the band and in clusters that reach it."""
+        joined = indistinct(self.graph, self.state.x, agreed)
+        piece, k = self.graph.pieces(joined)
+        donor = np.full(k, -1)
+        donor[piece[band]] = band
+        donor = donor[piece]
+        donor[band] = band
+        x, given = means(self.state.x, piece, k)[piece], np.flatnonzero(donor >= 0)
+        x[given] = agreed[donor[given]]
+        return x

@@ -1,0 +1,119 @@
+"""A block's share of the proof that an answer is good."""
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.solver.blocks import links
+from nl_spark.solver.blocks.reports import Census, Ledger, Review
+from nl_spark.solver.blocks.workspace import Answer, Workspace
+from nl_spark.solver.certificate import gap_terms
+from nl_spark.solver.judge import Judge
+from nl_spark.solver.rows import held_out_loss
+from nl_spark.vectors import norms, sums
+
+#: Residuals only estimate the error, and can fall short of it by several times.
+CAUTION = 10
+
+
+def submit(work: Workspace, answer: Answer) -> Review:
+    """Review an answer, keep it, and ask for its labels in case it is the last."""
+    work.memory.answer, work.memory.labels = answer, None
+    ask_labels(work)
+    return review(work, answer)
+
+
+def ask_labels(work: Workspace) -> None:
+    """Have the hub find the smallest id of each of the answer's clusters that span blocks."""
+    answer = work.memory.answer
+    assert answer is not None
+    piece, k = clusters(work, answer.x)
+    linking = linking_edges(work, answer)
+    request = links.request(work.cut, linking, piece, work.smallest_ids(piece, k), answer.x[:, :0])
+    work.post.send(links.HUB, "labels?", request)
+
+
+def clusters(work: Workspace, x: Floats) -> tuple[Ints, int]:
+    """Number the block's clusters. An undetermined component is one cluster."""
+    return work.graph.pieces(fused_edges(work, x))
+
+
+def fused_edges(work: Workspace, x: Floats) -> Mask:
+    graph, undetermined = work.graph, work.undetermined
+    equal = graph.lengths(x) == 0
+    if not undetermined.any():
+        return equal
+    if work.order.lam > 0:
+        return equal | undetermined[graph.src]
+    return equal & ~undetermined[graph.src] & ~undetermined[graph.dst]
+
+
+def linking_edges(work: Workspace, answer: Answer) -> Mask:
+    equal = (answer.x[work.cut_node] == answer.far_x).all(axis=1)
+    undetermined = work.undetermined[work.cut_node]
+    return equal | undetermined if work.order.lam > 0 else equal & ~undetermined
+
+
+def review(work: Workspace, answer: Answer) -> Review:
+    """Account for an answer, with the present duals."""
+    problem, shared = work.problem, work.memory.components
+    assert shared is not None
+    ledger, linked = _ledger(work, answer), slice(None if work.order.lam > 0 else 0)
+    spans = np.zeros(problem.land.k, bool)
+    spans[shared.number[linked]] = True
+    return Review(
+        own=ledger.select(~spans).close(work.order.goal),
+        shared=ledger.select(spans),
+        component=shared.label[linked],
+        census=_census(work, answer),
+        provable=problem.costs.has_conjugate and problem.penalty.convex,
+    )
+
+
+def _ledger(work: Workspace, answer: Answer) -> Ledger:
+    problem, memory, node, x = work.problem, work.memory, work.cut_node, answer.x
+    costs, land, penalty, pairs = problem.costs, problem.land, problem.penalty, work.pairs
+    ends, duals = np.concatenate([x[node], answer.far_x]), memory.cut_duals[: pairs.m]
+    inflow = sums(-duals, node[: pairs.m], len(x))
+    terms, reach, cut_terms = np.full(len(x), np.inf), np.ones(land.k), np.zeros(len(x))
+    if penalty.convex:
+        cut_terms = work.at_cut(penalty.fenchel(pairs, ends, duals)) / 2
+    if costs.has_conjugate and penalty.convex:
+        terms, reach = gap_terms(problem, x, memory.state.y[: problem.graph.m], inflow)
+        np.maximum.at(reach, land.component[node[: pairs.m]], penalty.reach(pairs, duals))
+    judge = Judge(problem, work.order.goal)
+    stakes = judge.stakes(x, work.at_cut(penalty.value(pairs, ends)) / 2)
+
+    residual = np.full(len(x), np.inf)
+    if memory.assumed is not None:
+        strength = problem.graph.around(problem.graph.weight) + work.at_cut(pairs.weight)
+        residual = np.minimum(land.force, strength) * norms(x - memory.state.x)
+        residual[node] += land.length[node] * norms(inflow[node] - memory.assumed)
+        residual = CAUTION * (residual + cut_terms) + memory.accuracy * stakes[2]
+    limitless = costs.unbounded(land.component, land.k)
+    return Ledger(
+        judge.audit(stakes, terms + cut_terms, reach),
+        problem.by_component(residual),
+        np.bincount(land.component) * 1.0,
+        problem.by_component(work.rows.count) * ~limitless,
+        limitless * 1.0,
+    )
+
+
+def _census(work: Workspace, answer: Answer) -> Census:
+    graph, fused, linking = work.graph, fused_edges(work, answer.x), linking_edges(work, answer)
+    loss, rows = 0.0, 0.0
+    if work.order.training:
+        x = np.where(work.undetermined[:, None], np.nan, answer.x)[work.place]
+        loss, rows = held_out_loss(work.order.plan, work.block, x)
+    return Census(
+        nodes=graph.n,
+        edge_ends=2 * graph.m + len(linking),
+        components=graph.components[1] - work.memory.lost_components,
+        clusters=graph.pieces(fused)[1],
+        fused_ends=int(2 * fused.sum() + linking.sum()),
+        linking=int(linking.sum()),
+        unlabelled=int((work.rows.count == 0).sum()),
+        undetermined=int(work.undetermined.sum()),
+        held_out_loss=loss,
+        held_out_rows=rows,
+    )

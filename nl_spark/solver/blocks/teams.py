@@ -1,0 +1,89 @@
+"""Which blocks solve their seam together, so that no task holds more than it can.
+
+Blocks with near numbers are near in the graph, so halving the range of numbers again and again
+gives compact teams. One level of teams solves the seams between its blocks, the next level those
+between teams, and the last level is one team of all.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints
+
+#: How many times its boundary a band should be able to hold; the first is tried first.
+WIDTHS = (10, 5, 2.5)
+#: The part of a team's memory that is shared equally, and not by the members' boundaries.
+_EQUAL = 0.2
+
+
+@dataclass(frozen=True)
+class Level:
+    """Teams of consecutive blocks. Their members are blocks, or the teams of the level below."""
+
+    number: int
+    starts: Ints  # each team's first block, and then the number of blocks
+    allowance: dict[int, float]  # the bytes that each member's band may take, by its first block
+
+    def team(self, block: int) -> range:
+        after = int(np.searchsorted(self.starts, block, side="right"))
+        return range(self.starts[after - 1], self.starts[after])
+
+    def host(self, block: int) -> int:
+        """Return where the seam of a block's team is solved: apart from other levels' seams."""
+        team = self.team(block)
+        return team[self.number % len(team)]
+
+
+def halvings(blocks: int) -> list[Ints]:
+    """Return the teams' starts after no halving, after one, and so on down to single blocks."""
+    found = [np.array([0, blocks])]
+    while len(found[-1]) <= blocks:
+        found.append(np.union1d(found[-1], (found[-1][:-1] + found[-1][1:]) // 2))
+    return found
+
+
+def outline(index: int, blocks: int, cut_node: Ints, cut_block: Ints, load: Floats) -> Floats:
+    """Return, for each number of halvings, the load of a block's nodes on its team's boundary."""
+    teams = (Level(0, starts, {}).team(index) for starts in halvings(blocks))
+    outside = ((cut_block < team.start) | (cut_block >= team.stop) for team in teams)
+    return np.array([load[np.unique(cut_node[edges])].sum() for edges in outside])
+
+
+def arrange(outlines: Floats, loads: Floats, capacity: float) -> tuple[Level, ...]:
+    """Return the levels from the lowest, or none if the graph has too little locality for them.
+
+    `outlines` (blocks, halvings) are the blocks' outlines, and `loads` their whole loads.
+    """
+    for width in WIDTHS:
+        if levels := _levels(outlines, loads, capacity, width):
+            return levels
+    return ()
+
+
+def _levels(outlines: Floats, loads: Floats, capacity: float, width: float) -> tuple[Level, ...]:
+    starts = halvings(len(loads))
+    depths = [len(starts) - 1]
+    while depths[-1] > 0 or len(depths) == 1:
+        below = depths[-1]
+        need = np.minimum(width * outlines[:, below], loads)
+        # A level that only joins pairs costs more rounds than its bands save.
+        for depth in range(max(below - 1, 1)):
+            if np.add.reduceat(need, starts[depth][:-1]).max() <= capacity:
+                depths.append(depth)
+                break
+        else:
+            return ()
+    levels = []
+    for number, (below, depth) in enumerate(pairwise(depths)):
+        members = starts[below][:-1]
+        need = np.add.reduceat(np.minimum(width * outlines[:, below], loads), members)
+        team = np.searchsorted(starts[depth], members, side="right") - 1
+        needed, size = np.bincount(team, need)[team], np.bincount(team)[team]
+        share = _EQUAL / size + (1 - _EQUAL) * need / np.maximum(needed, 1)
+        allowance = need + (capacity - needed) * share
+        levels.append(
+            Level(number, starts[depth], dict(zip(members.tolist(), allowance, strict=True)))
+        )
+    return tuple(levels)
