@@ -17,7 +17,9 @@ from nl_spark.solver.repair import repair_duals
 from nl_spark.vectors import means, totals
 
 #: How many more looks a proven answer gets for its clusters to repeat.
-SETTLING = 8
+SETTLING = 20
+#: Clusters that a proof has seen leap must stand still for this many looks.
+CALM = 4
 #: Within this many operations, a few milliseconds, a solve goes on to tell near-ties apart.
 FREE_WORK = 3e6
 #: With fewer duals than this, setting up a second problem takes longer than sweeping.
@@ -49,7 +51,7 @@ def minimise(
     pace = Pace(problem, state, tol)
     proven: Verdict | None = None
     verdict: Verdict | None = None
-    lowest, settling, proof = None, 0, state.y
+    lowest, settling, proof, awaited = None, 0, state.y, 1
     while pace.iterations < limit and settling <= SETTLING:
         if pace.wants_leap() and _leap(judge, state, pace.sweeps.fused, VAST, limit):
             pace.restart()
@@ -64,8 +66,12 @@ def minimise(
             proven = verdict
             if proven.gap and proven.shortfall > 1e-5 and pace.work < FREE_WORK:
                 settling = 0
-            elif earlier and disagreement(problem.graph, earlier.x, proven.x) <= 4 * tol**0.5:
-                break
+            elif earlier:
+                change = disagreement(problem.graph, earlier.x, proven.x) / (4 * tol**0.5)
+                leapt = change > 3 and settling > 1
+                awaited = CALM if leapt else awaited - (change <= 1)
+                if not awaited:
+                    break
         if proven and pace.exhausted:
             break
         if proven is verdict:
