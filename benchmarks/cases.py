@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -125,6 +125,46 @@ def communities(loss: losses.Loss, n: int, seed: int = 0) -> Case:
     return Case(loss, from_pairs(n, src, dst), features, np.sign(margin), node)
 
 
+def uneven(case: Case, seed: int = 0) -> Case:
+    """The same problem with its weights spread over six orders of magnitude."""
+    graph = case.adjacency.copy()
+    graph.data = 10 ** np.random.default_rng(seed).uniform(-3, 3, graph.nnz)
+    return replace(case, adjacency=graph)
+
+
+def patches(graph: sp.csr_matrix, p: int, seed: int = 0) -> Case:
+    """Noisy data whose mean changes at twenty places in the order of the nodes."""
+    rng, n = np.random.default_rng(seed), graph.shape[0]
+    means = rng.normal(0, 2, (20, p))[np.arange(n) * 20 // n]
+    return Case(losses.SquaredDistance(), graph, means + rng.normal(size=(n, p)))
+
+
+def cube(side: int) -> sp.csr_matrix:
+    line = sp.eye(side, k=1)
+    return sp.kronsum(sp.kronsum(line, line), line).tocsr()
+
+
+def tree(n: int, seed: int = 0) -> sp.csr_matrix:
+    """Each node hangs on one of the fifty before it."""
+    child = np.arange(1, n)
+    return from_pairs(
+        n, child, np.maximum(child - np.random.default_rng(seed).integers(1, 51, n - 1), 0)
+    )
+
+
+def small_world(n: int, seed: int = 0) -> sp.csr_matrix:
+    """A ring with links to the next two nodes, and a shortcut for every fiftieth."""
+    ring, shortcuts = np.arange(n), np.random.default_rng(seed).integers(n, size=(2, n // 50))
+    src, dst = np.r_[ring, ring, shortcuts[0]], np.r_[(ring + 1) % n, (ring + 2) % n, shortcuts[1]]
+    return from_pairs(n, src, dst)
+
+
+def hubs(n: int, seed: int = 0) -> sp.csr_matrix:
+    """A chain, each of whose nodes is also tied to one of five hubs."""
+    nodes, hub = np.arange(n - 1), np.random.default_rng(seed).integers(5, size=n - 1) * (n // 5)
+    return from_pairs(n, np.r_[nodes, nodes], np.r_[nodes + 1, hub])
+
+
 #: Each problem with lambdas that leave about 70% of n, 5% of n, and under 100 clusters.
 SUITE: dict[str, tuple[Callable[[], Case], tuple[float, float, float]]] = {
     "mixture-20k-p2": (lambda: mixture(20_000, 2), (0.04, 5, 100)),
@@ -139,4 +179,16 @@ SUITE: dict[str, tuple[Callable[[], Case], tuple[float, float, float]]] = {
     "houses-20k-raw": (lambda: houses(20_000, raw=True), (2.5e6, 3e7, 1e9)),
     "logistic-5k": (lambda: communities(losses.Logistic(0.1), 5000), (0.41, 0.63, 1.5)),
     "hinge-5k": (lambda: communities(losses.Hinge(0.1), 5000), (0.93, 1.3, 2)),
+}
+
+#: Other seeds, sizes, weights and shapes.
+OTHERS: dict[str, tuple[Callable[[], Case], tuple[float, ...]]] = {
+    "uneven-mixture-8k": (lambda: uneven(mixture(8000, 3, seed=5)), (0.001, 0.1, 10)),
+    "uneven-image-100": (lambda: uneven(image(100, seed=5)), (0.001, 0.1, 10)),
+    "uneven-houses-6k": (lambda: uneven(houses(6000, raw=False, seed=5)), (0.003, 0.3, 30)),
+    "cube-18": (lambda: patches(cube(18), 2), (0.3, 1, 5)),
+    "tree-30k": (lambda: patches(tree(30_000), 4), (1, 10, 300)),
+    "small-world-15k": (lambda: patches(small_world(15_000), 1), (0.2, 2, 30)),
+    "hubs-15k": (lambda: patches(hubs(15_000), 2), (0.5, 2, 4)),
+    "wide-mixture-1k": (lambda: mixture(1000, 30, seed=5), (1.15, 1.3, 2)),
 }

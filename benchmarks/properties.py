@@ -97,7 +97,7 @@ def path() -> None:
 
 
 def clusters() -> None:
-    """The clusters at the default tolerance against those at 1e-11."""
+    """The clusters at the default tolerance against those at 1e-11, and those against 1e-13."""
     from sklearn.metrics import adjusted_rand_score
 
     blobs, picture = cases.mixture(20_000, 2, seed=1), cases.image(128, seed=1)
@@ -116,9 +116,13 @@ def clusters() -> None:
         ("3-regular", cases.regular(10_000, 3, seed=1), (0.85, 1.45, 1.5)),
         ("power law", cases.power_law(10_000, 3, seed=1), (0.4, 0.52, 0.7)),
     ]:
-        pairs = ([case.timed(lam, tol=tol)[0].cluster for tol in (1e-6, 1e-11)] for lam in lambdas)
-        scores = [round(adjusted_rand_score(*pair), 4) for pair in pairs]
-        print(f"{name}: adjusted Rand index {dict(zip(lambdas, scores, strict=True))}")
+        for lam in lambdas:
+            default, tight = (case.timed(lam, tol=tol)[0].cluster for tol in (1e-6, 1e-11))
+            score = adjusted_rand_score(default, tight)
+            print(f"{name}, lambda {lam}: adjusted Rand index {score:.4f}")
+            if score < 0.99:
+                tightest = case.timed(lam, tol=1e-13)[0].cluster
+                print(f"  the reference against 1e-13: {adjusted_rand_score(tight, tightest):.4f}")
 
 
 def svm() -> None:

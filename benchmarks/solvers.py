@@ -1,6 +1,6 @@
 """The array solver against CVXPY (Clarabel, SCS) and cut-pursuit, one thread each, in one run.
 
-    python benchmarks/solvers.py [--only mixture-20k-p2 ...] [--lambdas 0.03 3] [--cap 12]
+    python benchmarks/solvers.py [--others] [--only mixture-20k-p2 ...] [--lambdas 0.03 3]
 
 Cut-pursuit needs NumPy 1, so the first run installs it in an environment of its own, .venv-peers.
 Every objective is recomputed here from the solver's x.
@@ -20,7 +20,7 @@ from pathlib import Path
 os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"], "1")
 
 import numpy as np
-from cases import SUITE, Case
+from cases import OTHERS, SUITE, Case
 
 from nl_spark import ConvergenceWarning
 
@@ -88,7 +88,7 @@ def time_to_reach(case: Case, lam: float, target: float) -> float:
         warnings.simplefilter("ignore", ConvergenceWarning)
         while True:
             fit, seconds = case.timed(lam, max_iter=limit)
-            if objective(case, lam, fit.x) <= target:
+            if objective(case, lam, fit.x) <= target * (1 + 1e-14):  # rounding
                 return seconds
             if fit.converged:
                 return float("inf")
@@ -122,17 +122,18 @@ def compare(name: str, case: Case, lam: float, least_cap: float) -> tuple[float,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=SUITE, default=list(SUITE))
+    parser.add_argument("--only", nargs="+", choices=SUITE | OTHERS)
+    parser.add_argument("--others", action="store_true", help="run the second set of cases")
     parser.add_argument("--lambdas", nargs="+", type=float)
-    parser.add_argument("--cap", type=float, default=12, help="the least seconds a peer is given")
+    parser.add_argument("--cap", type=float, default=20, help="the least seconds a peer is given")
     arguments = parser.parse_args()
     print(
         "| case | lambda | clusters | ours, s | Clarabel, s | SCS, s | their error | ratio ", end=""
     )
     print("| cut-pursuit, s | its error | ratio at that error |\n" + "|---" * 11 + "|")
     ratios = []
-    for name in arguments.only:
-        make, lambdas = SUITE[name]
+    for name in arguments.only or (OTHERS if arguments.others else SUITE):
+        make, lambdas = (SUITE | OTHERS)[name]
         case = make()
         ratios += [compare(name, case, lam, arguments.cap) for lam in arguments.lambdas or lambdas]
     for peer, column in zip(("CVXPY", "cut-pursuit"), zip(*ratios, strict=True), strict=True):
