@@ -18,6 +18,9 @@ from nl_spark.linear.products import add_block_product, add_product, hold, inver
 from nl_spark.linear.system import System
 from nl_spark.network import Graph
 
+#: Once this share of all pairs is linked, a better order saves less than finding it costs.
+DENSE = 0.7
+
 
 @dataclass(frozen=True)
 class Pattern:
@@ -61,6 +64,13 @@ def eliminate(graph: Graph, p: int, most_work: float, most_links: float) -> Patt
     work = links = 0
     while len(name):
         degree = np.diff(start)
+        if len(adjacent) > DENSE * len(name) * (len(name) - 1):  # the rest counts as one clique
+            if work + len(name) ** 3 / 6 > most_work or links + len(name) ** 2 / 2 > most_links:
+                return None
+            order.append(name)
+            counts.append(np.arange(len(name))[::-1])
+            neighbours.append(name[np.triu_indices(len(name), 1)[1]])
+            break
         low = np.searchsorted(np.cumsum(np.bincount(degree)), len(name) / 4)
         gone = np.zeros(len(name), bool)
         _pick(start, adjacent, max(int(low), 2), gone)

@@ -47,7 +47,6 @@ class Pace:
 
         A look costs several sweeps, but the gap falls with the iterates' motion, which is free.
         """
-        self._choose()
         shortfall, motion = self._looks[-1][1], self._motion
         due = min(
             limit, 2 * self.iterations, self._next_leap if self.method is self.sweeps else limit
@@ -90,7 +89,8 @@ class Pace:
         graph = self.problem.graph
         return self.iterations * ((graph.n + graph.m) * self.problem.costs.p + 3000)
 
-    def _choose(self) -> None:
+    def choose(self) -> None:
+        """Go over to Newton's method, or back, if the looks so far advise it."""
         state = self.state
         if self.exhausted:
             state.x, state.y = self._before_newton.x, self._before_newton.y

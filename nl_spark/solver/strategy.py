@@ -47,13 +47,18 @@ def minimise(
         return best_iterate(problem, state, limit)
     judge = Judge(problem, tol, scale)
     if state.y.any():  # a warm start's clusters mostly last
-        _leap(judge, state, problem.graph.lengths(state.x) == 0, FEW, limit)
+        _balance(
+            problem, state, _leap(judge, state, problem.graph.lengths(state.x) == 0, FEW, limit)
+        )
     pace = Pace(problem, state, tol)
     proven: Verdict | None = None
     verdict: Verdict | None = None
     lowest, settling, proof, awaited = None, 0, state.y, 1
     while pace.iterations < limit and settling <= SETTLING:
-        if pace.wants_leap() and _leap(judge, state, pace.sweeps.fused, VAST, limit):
+        clusters = pace.wants_leap() and _leap(judge, state, pace.sweeps.fused, VAST, limit)
+        pace.choose()
+        if clusters and pace.method is pace.sweeps:
+            _balance(problem, state, clusters)
             pace.restart()
         pace.advance(limit)
         earlier, verdict = verdict, _examine(judge, pace, settling)
@@ -142,19 +147,22 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
     return trial if trial.shortfall <= 1 else verdict
 
 
-def _leap(judge: Judge, state: State, fused: Mask, share: float, limit: int) -> bool:
-    """Move whole clusters to their places, and if they are vast, their duals too."""
+def _leap(judge: Judge, state: State, fused: Mask, share: float, limit: int) -> int:
+    """Move whole clusters to their places; return their number, or zero if nothing was done."""
     problem = judge.problem
     if problem.graph.m * problem.costs.p < SMALL or not problem.penalty.fuses:
-        return False
+        return 0
     polished = _polish(judge, state, fused, share, judge.tol / 10, min(limit, 40))
     if polished is None:
-        return False
+        return 0
     state.x = polished.x
     polished.merged.share_out(polished.flows, state.y)
-    if polished.merged.coarse.n <= VAST * problem.graph.n:
+    return polished.merged.coarse.n
+
+
+def _balance(problem: Problem, state: State, clusters: int) -> None:
+    if 0 < clusters <= VAST * problem.graph.n:
         repair_duals(problem, state)
-    return True
 
 
 class _Polished(NamedTuple):
