@@ -15,6 +15,7 @@ from nl_spark.distributed.survey import unknown_nodes
 from nl_spark.distributed.tasks import matrix
 from nl_spark.errors import SHOWN, InputError
 from nl_spark.solver.block import Block
+from nl_spark.solver.rows import per_exposure
 
 _OF_ROWS = ("id", "draw", "held_out", "label", "row_weight", "exposure")
 _OF_EDGES = ("id", "dst", "weight", "id_block", "dst_block")
@@ -124,6 +125,9 @@ class Assembly:
             np.array(rows[name].to_numpy()) if name in rows.column_names else None
             for name in ("label", "row_weight")
         )
+        if selection.exposure is not None and labels is not None:
+            exposure, title = rows["exposure"].to_numpy(), f"column {selection.exposure!r}"
+            labels, row_weight = per_exposure(labels, row_weight, exposure, ids[observed], title)
         return Block(
             ids=ids[ours],
             node=place[observed],

@@ -3,21 +3,26 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from nl_spark.distributed.assemble import Packer
-from nl_spark.distributed.exchange import PARCELS, SparkExchange, find_slots, parcel
-from nl_spark.distributed.keep import keep
-from nl_spark.distributed.pack import blocks_in, route
+from nl_spark.distributed.depot import Depot
+from nl_spark.distributed.depot_files import FileDepot
+from nl_spark.distributed.depot_frames import FrameDepot
+from nl_spark.distributed.exchange import Packing, SparkExchange
+from nl_spark.distributed.journal import Journal, fingerprint
+from nl_spark.distributed.keep import Keeper, keeping
+from nl_spark.distributed.pack import blocks_in, find_slots, route
 from nl_spark.distributed.partition import assign_blocks
 from nl_spark.distributed.problem import Problem
 from nl_spark.distributed.results import Results
+from nl_spark.distributed.stores import Mount
 from nl_spark.distributed.tasks import Batches, note_batch, read_notes, run_tasks
 from nl_spark.solver import BlockSolver, Plan, Solver, Summary, block_solution, choose, follow
 from nl_spark.solver.block import Block, Mail, Solution
@@ -46,9 +51,13 @@ class Outcome:
 
 def run(problem: Problem, plan: Plan, course: Course) -> Outcome:
     started = time.perf_counter()
-    results = Results(problem.id_type, problem.packer.scales, with_edges=course is fit_course)
+    scales = problem.packer.scales
+    if scales is not None:
+        plan = replace(plan, loss=plan.loss.in_units(scales.scale))
+    results = Results(problem.id_type, scales, course is fit_course, plan.penalty.fuses)
     solve = _in_one_task if problem.blocks == 1 else _in_rounds
-    output, summaries, blocks = solve(problem, plan, course, results)
+    with keeping(problem.table.sparkSession, None) as keeper:
+        output, summaries, blocks = solve(keeper, problem, plan, course, results)
     last = summaries[-1]
     gap = "unknown" if last.gap is None else f"{last.gap:.2g}"
     log.info(
@@ -60,12 +69,12 @@ def run(problem: Problem, plan: Plan, course: Course) -> Outcome:
 
 
 def _in_one_task(
-    problem: Problem, plan: Plan, course: Course, results: Results
+    keeper: Keeper, problem: Problem, plan: Plan, course: Course, results: Results
 ) -> tuple[DataFrame, list[Summary], int]:
     task = partial(_solve_whole, problem.packer, plan, course, results)
     # Reading the notes runs the task, and its other rows are kept.
     output = run_tasks(problem.cargo.coalesce(1), task, results.schema)
-    output = keep(output, eager=False, lasting=True)
+    output = keeper.keep(output, eager=False, lasting=True)
     (summaries,) = read_notes(output)
     return output, summaries, 1
 
@@ -78,47 +87,68 @@ def _solve_whole(
     summaries: list[Summary] = []
     for tried in course(solver, plan):
         summaries += tried
-        duals = solver.full.duals() if results.with_edges else solver.x[:0]
+        duals = solver.duals() if results.with_edges else solver.x[:0]
         yield from results.batches(tried[-1].lam, block, Solution(solver.x, solver.cluster, duals))
     yield note_batch(summaries, results.schema)
 
 
 def _in_rounds(
-    problem: Problem, plan: Plan, course: Course, results: Results
+    keeper: Keeper, problem: Problem, plan: Plan, course: Course, results: Results
 ) -> tuple[DataFrame, list[Summary], int]:
-    exchange = open_exchange(problem)
     summaries: list[Summary] = []
-    solutions = []
-    try:
-        for tried in course(BlockSolver(plan, exchange), plan):
-            summaries += tried
-            task = partial(_block_results, plan, tried[-1].lam, results)
-            solutions.append(keep(exchange.apply(task, results.schema), lasting=True))
-    finally:
-        exchange.close()
-    return reduce(lambda a, b: a.union(b), solutions), summaries, exchange.blocks
+    with closing(open_exchange(keeper, problem, (plan, course.__name__))) as exchange:
+        solutions = course(BlockSolver(plan, exchange), plan)
+        if course is fit_course:
+            (summaries,) = solutions
+            last = partial(_last_rows, summaries[-1].lam, results)
+            output = exchange.apply(last, results.schema)
+        else:
+            for tried in solutions:  # in the depot, where a resumed run finds them
+                summaries += tried
+                exchange.set_aside(_nodes_only)
+            parts = (
+                exchange.apply(partial(_rows, summary.lam, results), results.schema, aside)
+                for aside, summary in enumerate(summaries)
+            )
+            output = reduce(lambda a, b: a.union(b), parts)
+        return keeper.keep(output, lasting=True), summaries, exchange.blocks
 
 
-def open_exchange(problem: Problem) -> SparkExchange:
-    assignment = assign_blocks(problem)
-    slots = find_slots(problem.table.sparkSession, problem.blocks)
-    packer = problem.packer
-
-    def pack(batches: Batches) -> Iterator[pa.RecordBatch]:
-        for block in blocks_in(packer, batches):
-            for row in parcel(block, slots[block.index]):
-                yield pa.RecordBatch.from_pylist([row], schema=PARCELS)
-            yield note_batch(block.index, PARCELS)
-
-    return SparkExchange(run_tasks(route(problem.cargo, assignment, slots), pack, PARCELS), slots)
-
-
-def _block_results(
-    plan: Plan, lam: float, results: Results, block: Block, state: Any, inbox: Mail
-) -> pd.DataFrame:
-    found = block_solution(plan, block, state, inbox)
-    return (
-        pa.Table.from_batches(results.batches(lam, block, found), results.schema)
-        .to_pandas(integer_object_nulls=True)
-        .astype(object)
+def open_exchange(keeper: Keeper, problem: Problem, settings: object) -> SparkExchange:
+    """Resume a run with this problem and these settings, or cut the problem into blocks."""
+    slots, store = find_slots(keeper.spark, problem.blocks), keeper.store
+    depot: Depot = (
+        FileDepot(keeper, store) if isinstance(store, Mount) else FrameDepot(keeper, slots)
     )
+    journal = None
+    if keeper.checkpoint is not None:
+        settings = (settings, problem.packer, problem.blocks, type(depot).__name__)
+        mark = fingerprint(problem.cargo, settings)
+        journal = None if mark is None else Journal(keeper, mark)
+
+    def pack() -> Packing:
+        return route(problem.cargo, assign_blocks(problem), slots), partial(
+            blocks_in, problem.packer
+        )
+
+    return SparkExchange(depot, journal, pack)
+
+
+def _solution(block: Block, state: Any, inbox: Mail) -> Solution:
+    x, cluster = block_solution(block, state)
+    memory = state[False]
+    fused = (memory.best.x[block.cut_node] == memory.best.far_x).all(axis=1)
+    return Solution(x, cluster, memory.state.y, memory.cut_duals, fused)
+
+
+def _nodes_only(block: Block, state: Any, inbox: Mail) -> Solution:
+    found = _solution(block, state, inbox)
+    return Solution(found.x, found.cluster, found.duals[:0])
+
+
+def _last_rows(lam: float, results: Results, block: Block, state: Any, inbox: Mail) -> Batches:
+    return results.batches(lam, block, _solution(block, state, inbox))
+
+
+def _rows(lam: float, results: Results, block: Block, aside: Solution, _: Mail) -> Batches:
+    return results.batches(lam, block, aside)

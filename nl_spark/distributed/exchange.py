@@ -1,130 +1,137 @@
 """Blocks on Spark, and their rounds.
 
-Everything a block owns or is sent is a pickle, cut into rows (slot, sender, part, data) so that the
-JVM never holds one huge value. The blocks themselves never change: they are cached, already
-partitioned, and stay out of every shuffle. A round joins them with the last round's state and mail,
-and takes three Spark jobs: the shuffle of those, the step, and fetching its reports.
+Everything a block owns or is sent is a parcel in a depot. The driver knows where each lies, and
+has a round fetch only those that it needs; the others stay where they are.
 """
 
-import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import starmap
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
-from pyspark import cloudpickle
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from nl_spark.distributed.tasks import read_notes
-from nl_spark.errors import InputError
-from nl_spark.solver.block import Block, Mail, Relay, Step
+from nl_spark.distributed.depot import ASIDE, BLOCK, STATE, Depot, Dispatch, Parcel, Writer
+from nl_spark.distributed.journal import Journal, Record
+from nl_spark.distributed.parcels import unwrap, wrap
+from nl_spark.distributed.tasks import Batches
+from nl_spark.solver.block import UNCHANGED, Block, Mail, Relay, Step
 
-PARCELS = pa.schema(
-    [
-        ("slot", pa.int64()),
-        ("sender", pa.int64()),
-        ("part", pa.int64()),
-        ("data", pa.binary()),
-        ("note", pa.binary()),
-    ]
-)
-OWN = -1  # the sender of a block and of its state
-PART_BYTES = 8 << 20
-_DRAWS = 40  # tries a partition; the chance of missing one is e^-40
-
-
-def find_slots(spark: SparkSession, blocks: int) -> list[int]:
-    """For each block, a number that Spark hashes to a partition of its own.
-
-    Hashing the blocks' indexes would leave a third of the tasks idle and give others several.
-    """
-    candidates = spark.range(0, _DRAWS * blocks, numPartitions=1)
-    slots = candidates.groupBy(F.expr(f"pmod(hash(id), {blocks})")).min("id").collect()
-    return [slot for _, slot in sorted(slots)]
-
-
-def parcel(content: object, slot: int, sender: int = OWN) -> Iterator[dict[str, Any]]:
-    """The rows that carry an object to a slot."""
-    data = cloudpickle.dumps(content)
-    for part, start in enumerate(range(0, len(data), PART_BYTES)):
-        yield {
-            "slot": slot,
-            "sender": sender,
-            "part": part,
-            "data": data[start : start + PART_BYTES],
-        }
-
-
-def _unwrap(parcels: pd.DataFrame) -> Mail:
-    by_sender = parcels.sort_values("part").groupby("sender")["data"]
-    return {int(sender): pickle.loads(b"".join(parts)) for sender, parts in by_sender}
+Look = Callable[[Block, Any, Mail], Any]
+Work = Callable[[int, dict[int, Any]], Dispatch]
+#: A frame, and how each of its tasks makes blocks.
+Packing = tuple[DataFrame, Callable[[Batches], Iterable[Block]]]
 
 
 class SparkExchange:
-    """An Exchange over the output of `pack`. Close it to free the cached blocks."""
+    """An Exchange that goes on from the journal if it can, and otherwise packs new blocks."""
 
-    def __init__(self, packed: DataFrame, slots: Sequence[int]) -> None:
-        self._slots = slots
-        packed = packed.localCheckpoint(eager=False)
-        self.blocks = len(read_notes(packed))
-        self._static = self._spread(packed).persist()
-        self._static.count()  # only a filled cache tells the planner how it is partitioned
-        self._post = packed.sparkSession.range(0, numPartitions=1).selectExpr(
-            "id as slot", "id as sender", "id as part", "binary(null) as data", "null as note"
-        )
+    def __init__(self, depot: Depot, journal: Journal | None, pack: Callable[[], Packing]) -> None:
+        self._depot, self._journal = depot, journal
+        resumed = journal and journal.resume(depot)
+        self._record, self._done = resumed or Record(), 0
+        if not resumed:
+            frame, make = pack()
+            self._commit(self._send(frame, lambda batches: map(_packed, make(batches)))[0], [])
+        self.blocks = len(self._parcels(BLOCK))
 
     def round(self, step: Step) -> list[Any]:
-        slots = self._slots
-
-        def advance(block: Block, state: Any, inbox: Mail) -> pd.DataFrame:
-            rows: list[dict[str, Any]] = []
-            try:
-                state, outbox, report = step(block, state, inbox)
-            except InputError as error:
-                note: object = error
-            else:
-                note = (block.index, report)
-                rows += parcel(state, slots[block.index])
-                for receiver, mail in outbox.items():
-                    rows += parcel(mail, slots[receiver], block.index)
-            rows.append({"note": cloudpickle.dumps(note)})
-            columns = {name: [row.get(name) for row in rows] for name in PARCELS.names}
-            return pd.DataFrame(columns, dtype=object)
-
-        # Eager, because Connect's `collect` fills a lazy checkpoint without cutting its lineage.
-        # No DataFrame method frees the old one, but Spark's cleaner does once it is dropped.
-        self._post = self.apply(advance, PARCELS).localCheckpoint()
-        reports = dict(read_notes(self._post))
-        return [reports[index] for index in sorted(reports)]
+        return self._advance(partial(_step, step, self.blocks), self._current(), self._mail())
 
     def relay(self, step: Relay) -> list[Any]:
-        def pass_on(block: Block, state: Any, inbox: Mail) -> tuple[Any, Mail, Any]:
-            outbox, report = step(block.index, inbox) if inbox else ({}, None)
-            return state, outbox, [report] if inbox else []
+        return self._advance(partial(_relay, step), self._mail(), self._mail())
 
-        return [report for reports in self.round(pass_on) for report in reports]
+    def set_aside(self, look: Look) -> None:
+        """Keep what `look(block, state, inbox)` returns, in a round that changes nothing else."""
+        self._advance(partial(_set_aside, look, self.blocks), self._current(), [])
 
-    def apply(
-        self, task: Callable[[Block, Any, Mail], pd.DataFrame], schema: pa.Schema
-    ) -> DataFrame:
-        """The rows of `task(block, state, inbox)` for every block, computed when they are used."""
-        blocks = self.blocks
+    def apply(self, task: Look, schema: pa.Schema, aside: int | None = None) -> DataFrame:
+        """The batches of `task(block, state, inbox)`, computed when they are used.
 
-        def run(static: pd.DataFrame, post: pd.DataFrame) -> pd.DataFrame:
-            inbox = _unwrap(post)
-            state = inbox.pop(OWN, None)
-            # How many blocks METIS filled is known only once they are packed.
-            return task(replace(_unwrap(static)[OWN], blocks=blocks), state, inbox)
+        With `aside`, the state is what that call of `set_aside`, counted from 0, returned.
+        """
+        wanted, blocks = self._current(), self.blocks
+        if aside is not None:
+            wanted = self._parcels(BLOCK) + self._parcels(ASIDE)[aside * blocks :][:blocks]
+        frame, read = self._depot.fetch(wanted)
 
-        joined = self._static.groupBy("slot").cogroup(self._spread(self._post).groupBy("slot"))
-        return joined.applyInPandas(run, from_arrow_schema(schema))
+        def run(batches: Batches) -> Iterator[pa.RecordBatch]:
+            for _, contents in read(batches):
+                yield from task(*_opened(blocks, contents))
+
+        return frame.mapInArrow(run, from_arrow_schema(schema))
 
     def close(self) -> None:
-        self._static.unpersist()
+        self._depot.close()
 
-    def _spread(self, parcels: DataFrame) -> DataFrame:
-        # Adaptive execution merges small partitions unless their number is given.
-        return parcels.where("data is not null").drop("note").repartition(len(self._slots), "slot")
+    def _advance(self, work: Work, wanted: list[Parcel], used_up: list[Parcel]) -> list[Any]:
+        if self._done == len(self._record.reports):  # else an earlier run did this round
+            written: list[Parcel] = []
+            reports: dict[int, Any] = {}
+            if wanted:
+                frame, read = self._depot.fetch(wanted)
+                written, reports = self._send(frame, lambda batches: starmap(work, read(batches)))
+            if missing := {parcel.receiver for parcel in wanted} - reports.keys():
+                raise RuntimeError(f"the checkpoint has lost block {min(missing)}")
+            self._record.reports.append(wrap([reports[index] for index in sorted(reports)]))
+            renewed = {parcel.receiver for parcel in written if parcel.sender == STATE}
+            outdated = [parcel for parcel in self._parcels(STATE) if parcel.receiver in renewed]
+            self._commit(written, used_up + outdated)
+        reported = self._record.reports[self._done]
+        if self._journal is None:
+            self._record.reports[self._done] = b""
+        self._done += 1
+        return list(unwrap(reported))
+
+    def _send(self, frame: DataFrame, writer: Writer) -> tuple[list[Parcel], dict[int, Any]]:
+        receipts = self._depot.send(frame, writer)
+        written = [parcel for _, parcels, _ in receipts for parcel in parcels]
+        return written, {index: report for index, _, report in receipts}
+
+    def _commit(self, written: list[Parcel], used_up: list[Parcel]) -> None:
+        record, gone = self._record, set(used_up)
+        record.parcels = [parcel for parcel in record.parcels if parcel not in gone] + written
+        if self._journal is not None:
+            self._journal.write(record)
+        self._depot.discard(used_up, record.parcels)
+
+    def _parcels(self, sender: int) -> list[Parcel]:
+        return [parcel for parcel in self._record.parcels if parcel.sender == sender]
+
+    def _mail(self) -> list[Parcel]:
+        return [parcel for parcel in self._record.parcels if parcel.sender >= 0]
+
+    def _current(self) -> list[Parcel]:
+        return [parcel for parcel in self._record.parcels if parcel.sender != ASIDE]
+
+
+def _packed(block: Block) -> Dispatch:
+    return block.index, {(block.index, BLOCK): block}, None
+
+
+def _opened(blocks: int, contents: dict[int, Any]) -> tuple[Block, Any, Mail]:
+    # How many blocks the partition filled is known only once they are packed.
+    block = replace(contents.pop(BLOCK), blocks=blocks)
+    return block, contents.pop(STATE, contents.pop(ASIDE, None)), contents
+
+
+def _letters(index: int, outbox: Mail) -> dict[tuple[int, int], Any]:
+    return {(int(receiver), index): letter for receiver, letter in outbox.items()}
+
+
+def _step(step: Step, blocks: int, index: int, contents: dict[int, Any]) -> Dispatch:
+    state, outbox, report = step(*_opened(blocks, contents))
+    own = {} if state is UNCHANGED else {(index, STATE): state}
+    return index, own | _letters(index, outbox), report
+
+
+def _relay(step: Relay, index: int, inbox: Mail) -> Dispatch:
+    outbox, report = step(index, inbox)
+    return index, _letters(index, outbox), report
+
+
+def _set_aside(look: Look, blocks: int, index: int, contents: dict[int, Any]) -> Dispatch:
+    return index, {(index, ASIDE): look(*_opened(blocks, contents))}, None

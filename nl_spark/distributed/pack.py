@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from nl_spark.distributed.assemble import Assembly, Packer
@@ -13,6 +13,7 @@ from nl_spark.solver.block import Block
 
 HOLD_OUT = ("nodes", "rows")
 _FOLDS = 5
+_DRAWS = 40  # tries a partition; the chance of missing one is e^-40
 
 
 def with_draws(rows: DataFrame, labelled: bool, hold_out: str, seed: int) -> DataFrame:
@@ -22,6 +23,16 @@ def with_draws(rows: DataFrame, labelled: bool, hold_out: str, seed: int) -> Dat
     held_out = f"pmod(xxhash64({unit}, {seed:d}L), {_FOLDS}) = 0" if labelled else "false"
     content += "".join(f", {name}" for name in ("row_weight", "exposure") if name in rows.columns)
     return rows.selectExpr("*", f"xxhash64({content}) as draw", f"{held_out} as held_out")
+
+
+def find_slots(spark: SparkSession, blocks: int) -> list[int]:
+    """For each block, a number that Spark hashes to a partition of its own.
+
+    Hashing the blocks' indexes would leave a third of the tasks idle and give others several.
+    """
+    candidates = spark.range(0, _DRAWS * blocks, numPartitions=1)
+    slots = candidates.groupBy(F.expr(f"pmod(hash(id), {blocks})")).min("id").collect()
+    return [slot for _, slot in sorted(slots)]
 
 
 def route(table: DataFrame, assignment: DataFrame, slots: Sequence[int]) -> DataFrame:
@@ -51,4 +62,6 @@ def blocks_in(packer: Packer, batches: Batches) -> Iterator[Block]:
             part = table.filter(pc.equal(table["block"], index)) if len(indexes) > 1 else table
             assemblies.setdefault(index, Assembly(packer, index)).add(part)
     while assemblies:
-        yield assemblies.popitem()[1].block()
+        block = assemblies.popitem()[1].block()
+        pa.default_memory_pool().release_unused()  # the solver cannot use what Arrow holds back
+        yield block

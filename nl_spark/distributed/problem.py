@@ -1,6 +1,6 @@
 """From the user's tables to a checked, measured problem. The input is read once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
@@ -112,11 +112,12 @@ def prepare(
     scales = None if survey.moments is None else Scales.of(survey.moments)
     if scales and start and start.scales and len(start.scales.scale) == width:
         scales = start.scales
-    size = getattr(loss, "size", None) or width + loss.linear  # a user's own cost states its size
+    if scales and not loss.may_centre(width):
+        scales = replace(scales, centre=0 * scales.centre)
     return Problem(
         table=table,
         length=survey.rows + n_edges,
-        packer=Packer(selection, width, size, scales, options.combine),
+        packer=Packer(selection, width, loss.entries(width), scales, options.combine),
         footprint=footprint,
         blocks=min(blocks, survey.rows),
         id_type=selected.id_type,

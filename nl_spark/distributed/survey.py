@@ -99,12 +99,14 @@ class Surveyor:
         if self.selection.spherical and (points := values["point"]) is not None:
             self._refuse_entries(rows, np.abs(points) > _DEGREES, "point", "a value out of range")
         weight = self._amounts(rows, "row_weight", self.selection.row_weight)
-        self._amounts(rows, "exposure", self.selection.exposure)
+        if self.selection.exposure is not None:  # which a row without a label can do without
+            counted = rows.filter(rows["label"].is_valid()) if self.selection.label else rows
+            self._amounts(counted, "exposure", self.selection.exposure)
         weighty = weight > 0
         found.weighty = int(weighty.sum())
         if self.standardises and found.weighty and (features := values["features"]) is not None:
-            counted = slice(None) if weighty.all() else weighty
-            found.moments = Moments.of(features[counted], weight[counted])
+            part = slice(None) if weighty.all() else weighty
+            found.moments = Moments.of(features[part], weight[part])
         if self.selection.label is not None:
             labels, given = rows["label"].to_numpy(), ~_nulls(rows["label"])
             fault = f"a label that is {_UNUSABLE} (null means no label)"

@@ -1,22 +1,21 @@
 """What tasks tell the driver, and how Arrow columns become arrays.
 
 A task's output has a binary column `note`, which is null in ordinary rows. A note is a small
-pickled object for the driver. Bad input travels as a note too, because an exception would be
+parcel for the driver. Bad input travels as a note too, because an exception would be
 retried and would then reach the user inside a Java stack trace.
 """
 
-import pickle
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark import cloudpickle
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from nl_spark._typing import Floats
+from nl_spark.distributed.parcels import unwrap, wrap
 from nl_spark.errors import InputError
 
 T = TypeVar("T")
@@ -25,7 +24,7 @@ Batches = Iterable[pa.RecordBatch]
 
 def note_batch(note: object, schema: pa.Schema) -> pa.RecordBatch:
     """One row that is null but for its note."""
-    return pa.RecordBatch.from_pylist([{"note": cloudpickle.dumps(note)}], schema=schema)
+    return pa.RecordBatch.from_pylist([{"note": wrap(note)}], schema=schema)
 
 
 def run_tasks(frame: DataFrame, task: Callable[[Batches], Batches], schema: pa.Schema) -> DataFrame:
@@ -42,9 +41,7 @@ def run_tasks(frame: DataFrame, task: Callable[[Batches], Batches], schema: pa.S
 
 def read_notes(output: DataFrame) -> list[Any]:
     """Collect the notes of all tasks, and raise the first that is an InputError."""
-    notes = [
-        pickle.loads(row[0]) for row in output.select("note").where("note is not null").collect()
-    ]
+    notes = [unwrap(row[0]) for row in output.select("note").where("note is not null").collect()]
     for note in notes:
         if isinstance(note, InputError):
             raise note

@@ -1,0 +1,102 @@
+"""What a killed driver needs to go on: the reports of all rounds, and where the last one's parcels
+lie. The driver decides by the reports alone, so it finds its way back by reading them again.
+"""
+
+import hashlib
+import logging
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from nl_spark.distributed import runs
+from nl_spark.distributed.depot import Depot, Parcel, items_of
+from nl_spark.distributed.keep import Keeper
+from nl_spark.distributed.parcels import unwrap, wrap
+from nl_spark.distributed.stores import ITEM
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Record:
+    """All that the driver knows after a round."""
+
+    parcels: list[Parcel] = field(default_factory=list)
+    reports: list[bytes] = field(default_factory=list)  # a parcel for each round
+
+
+def fingerprint(table: DataFrame, settings: object) -> str | None:
+    """Tell inputs, settings and versions apart; None if the settings hold the user's own code."""
+    try:
+        digest = hashlib.sha256(wrap(settings))
+    except TypeError:
+        log.info("this run cannot be resumed: nothing would tell whether your own code had changed")
+        return None
+    values = ", ".join(f"{name}, isnull({name})" for name in sorted(table.columns))
+    (content,) = table.selectExpr(f"sum(cast(xxhash64({values}) as decimal(20, 0)))").collect()
+    digest.update(str(content[0]).encode())
+    for source in _sources(resources.files("nl_spark")):
+        digest.update(source)
+    return digest.hexdigest()[:24]
+
+
+def _sources(folder: Any) -> Iterator[bytes]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_dir():
+            yield from _sources(entry)
+        elif entry.name.endswith(".py"):
+            yield entry.read_bytes()
+
+
+class Journal:
+    def __init__(self, keeper: Keeper, fingerprint: str) -> None:
+        assert keeper.store is not None
+        self._keeper, self._store, self._kind = keeper, keeper.store, f"journal_{fingerprint}"
+        self._item: str | None = None
+        self._needed: set[str] = set()
+
+    def write(self, record: Record) -> None:
+        """Once this returns, the parcels of earlier rounds are no longer needed."""
+        keeper, earlier = self._keeper, self._item
+        self._item = keeper.new_item(self._kind)
+        # Compression also adds the checksum that tells a whole journal from a torn one.
+        self._store.put(keeper.run, self._item, zlib.compress(wrap(record), 1))
+        keeper.resumable -= self._needed
+        self._needed = {self._item, *items_of(record.parcels)}
+        keeper.resumable |= self._needed
+        if earlier is not None:
+            keeper.remove(earlier)
+
+    def resume(self, depot: Depot) -> Record | None:
+        """Copy the furthest state of a run with this fingerprint. That run may still be going."""
+        for run, record in sorted(self._records(), key=lambda found: -len(found[1].reports)):
+            try:
+                record.parcels = depot.adopt(run, record.parcels)
+            except Exception as error:
+                log.warning("cannot resume from %s: %s", run, str(error).partition("\n")[0])
+                continue
+            self.write(record)
+            log.info("resuming after round %d of %s", len(record.reports), run)
+            if runs.has_ended(run):
+                self._store.remove_run(run)
+            return record
+        return None
+
+    def _records(self) -> Iterator[tuple[str, Record]]:
+        for run, items in self._store.runs().items():
+            journals = [item for item in items if item.startswith("journal")]
+            ours = [item for item in journals if item.startswith(self._kind)]
+            if journals and not ours and run != self._keeper.run:
+                log.info("not resuming from %s: its input, settings or version differ", run)
+            for item in ours:
+                try:
+                    record = unwrap(zlib.decompress(self._store.get(run, item)))
+                    if all(re.fullmatch(ITEM, parcel.item) for parcel in record.parcels):
+                        yield run, record
+                except Exception as error:
+                    log.warning("cannot resume from %s: %s", run, str(error).partition("\n")[0])
