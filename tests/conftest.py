@@ -2,7 +2,7 @@
 
 import os
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -10,13 +10,14 @@ import pytest
 CHECKOUT = Path(__file__).resolve().parents[1]
 LOOPBACK = "127.0.0.1"
 MASTER = "local[2]"  # with no second number, a failed task is not retried
+# Tests are short, so the optimising compiler and a parallel collector cost more than they save.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 SETTINGS = {
     "spark.driver.host": LOOPBACK,
     "spark.driver.bindAddress": LOOPBACK,
     "spark.connect.grpc.binding.address": LOOPBACK,
     "spark.connect.grpc.binding.port": "0",  # any free port
-    # Tests are short, so the optimising compiler and a parallel collector cost more than they save.
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    "spark.driver.extraJavaOptions": QUICK_JVM,
     "spark.sql.codegen.wholeStage": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.ui.enabled": "false",
@@ -29,6 +30,12 @@ SETTINGS = {
 
 def pytest_addoption(parser):
     parser.addoption("--connect", action="store_true", help="run every Spark test under Connect")
+    parser.addoption("--ansi", choices=["true", "false"], help="set ANSI mode for every Spark test")
+    parser.addoption(
+        "--serverless",
+        action="store_true",
+        help="run every Spark test with a checkpoint, and without caching and local checkpoints",
+    )
 
 
 @pytest.fixture(scope="session")
@@ -56,6 +63,19 @@ def connect_mode():
         yield
 
 
+@contextmanager
+def without_caching(session):
+    """Make DataFrames refuse what Databricks serverless refuses."""
+
+    def refuse(*args, **kwargs):
+        raise RuntimeError("[NOT_SUPPORTED_WITH_SERVERLESS]")
+
+    with pytest.MonkeyPatch.context() as patch:
+        for method in ("cache", "persist", "unpersist", "checkpoint", "localCheckpoint"):
+            patch.setattr(type(session.range(0)), method, refuse)
+        yield
+
+
 @pytest.fixture(scope="session")
 def remote(classic):
     """A Connect client of a server in that same JVM, which saves starting a second one."""
@@ -73,14 +93,22 @@ def remote(classic):
 
 
 @pytest.fixture(scope="session")
-def spark(request):
-    """Classic Spark, or Connect when pytest is given --connect."""
-    if request.config.getoption("--connect"):
-        session = request.getfixturevalue("remote")
-        with connect_mode():
-            yield session
-    else:
-        yield request.getfixturevalue("classic")
+def spark(request, tmp_path_factory):
+    """Classic Spark, or the platform that pytest's options describe."""
+    from nl_spark.distributed.keep import keeping
+
+    option = request.config.getoption
+    session = request.getfixturevalue("remote" if option("--connect") else "classic")
+    with ExitStack() as stack:
+        if option("--connect"):
+            stack.enter_context(connect_mode())
+        if option("--ansi"):
+            session.conf.set("spark.sql.ansi.enabled", option("--ansi"))
+        if option("--serverless"):
+            stack.enter_context(without_caching(session))
+            folder = str(tmp_path_factory.mktemp("checkpoints"))
+            stack.enter_context(keeping(session, folder, whole=True))
+        yield session
 
 
 @pytest.fixture

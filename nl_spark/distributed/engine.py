@@ -102,12 +102,12 @@ def _in_rounds(
         solutions = course(BlockSolver(plan, exchange), plan)
         if course is fit_course:
             (summaries,) = solutions
-            last = partial(_last_rows, summaries[-1].lam, results)
+            last = partial(_last_rows, plan, summaries[-1].lam, results)
             output = exchange.apply(last, results.schema)
         else:
             for tried in solutions:  # in the depot, where a resumed run finds them
                 summaries += tried
-                exchange.set_aside(_nodes_only)
+                exchange.set_aside(partial(_nodes_only, plan))
             parts = (
                 exchange.apply(partial(_rows, summary.lam, results), results.schema, aside)
                 for aside, summary in enumerate(summaries)
@@ -129,27 +129,21 @@ def open_exchange(keeper: Keeper, problem: Problem, settings: object) -> SparkEx
         journal = None if mark is None else Journal(keeper, mark)
 
     def pack() -> Packing:
-        return route(problem.cargo, assign_blocks(problem), slots), partial(
-            blocks_in, problem.packer
-        )
+        routed = route(problem.cargo, assign_blocks(problem), slots)
+        return routed, partial(blocks_in, problem.packer)
 
     return SparkExchange(depot, journal, pack)
 
 
-def _solution(block: Block, state: Any, inbox: Mail) -> Solution:
-    x, cluster = block_solution(block, state)
-    memory = state[False]
-    fused = (memory.best.x[block.cut_node] == memory.best.far_x).all(axis=1)
-    return Solution(x, cluster, memory.state.y, memory.cut_duals, fused)
-
-
-def _nodes_only(block: Block, state: Any, inbox: Mail) -> Solution:
-    found = _solution(block, state, inbox)
+def _nodes_only(plan: Plan, block: Block, state: Any, inbox: Mail) -> Solution:
+    found = block_solution(plan, block, state, inbox)
     return Solution(found.x, found.cluster, found.duals[:0])
 
 
-def _last_rows(lam: float, results: Results, block: Block, state: Any, inbox: Mail) -> Batches:
-    return results.batches(lam, block, _solution(block, state, inbox))
+def _last_rows(
+    plan: Plan, lam: float, results: Results, block: Block, state: Any, inbox: Mail
+) -> Batches:
+    return results.batches(lam, block, block_solution(plan, block, state, inbox))
 
 
 def _rows(lam: float, results: Results, block: Block, aside: Solution, _: Mail) -> Batches:

@@ -18,10 +18,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.distributed.budget import Footprint
 from nl_spark.distributed.contraction import contract, merge_links, settle
 from nl_spark.distributed.problem import Problem
 from nl_spark.distributed.tasks import Batches
+from nl_spark.solver.blocks.budget import Footprint
 
 TASK_STRUCTURE = 4_000_000  # nodes and links that METIS cuts in under 1 GB
 _PIECES = 16  # contraction stops merging at this fraction of a block, so METIS can still balance

@@ -6,7 +6,6 @@ from pyspark.sql import DataFrame
 
 from nl_spark.checks import check_rule
 from nl_spark.distributed.assemble import Packer
-from nl_spark.distributed.budget import Footprint
 from nl_spark.distributed.columns import Columns
 from nl_spark.distributed.inputs import Selection, select_edges, select_rows, stack
 from nl_spark.distributed.keep import keep
@@ -17,6 +16,7 @@ from nl_spark.distributed.start import Start
 from nl_spark.distributed.survey import Surveyor
 from nl_spark.errors import InputError, few
 from nl_spark.losses import Loss
+from nl_spark.solver.blocks.budget import Footprint
 
 MAX_BLOCKS = 10_000
 

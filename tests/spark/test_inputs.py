@@ -55,7 +55,7 @@ BAD = [
     ({"lam": -1.0}, "lambda"),
     ({"lam": None}, "give lam or clusters"),
     ({"lam": None, "clusters": 1}, "2 connected components"),
-    ({"loss": "huber"}, "unknown loss 'huber'"),
+    ({"loss": "cubic"}, "unknown loss 'cubic'"),
     ({"loss": "hinge"}, "needs a label column"),
     ({"loss": losses.SquaredDistance(), "ridge": 1.0}, "ridge goes with a loss's name"),
     ({"combine": "first"}, "combine must be one of"),
