@@ -19,7 +19,7 @@ from nl_spark.linear.system import System
 from nl_spark.network import Graph
 
 #: Once this share of all pairs is linked, a better order saves less than finding it costs.
-DENSE = 0.7
+DENSE = 0.9
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def eliminate(graph: Graph, p: int, most_work: float, most_links: float) -> Patt
             counts.append(np.arange(len(name))[::-1])
             neighbours.append(name[np.triu_indices(len(name), 1)[1]])
             break
-        low = np.searchsorted(np.cumsum(np.bincount(degree)), len(name) / 4)
+        low = np.searchsorted(np.cumsum(np.bincount(degree)), len(name) / 10)
         gone = np.zeros(len(name), bool)
         _pick(start, adjacent, max(int(low), 2), gone)
         count = degree[gone]
