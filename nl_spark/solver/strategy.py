@@ -3,18 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
-from nl_spark._typing import Floats, Mask
-from nl_spark.coarsening import Contraction, contract
+from nl_spark._typing import Floats
 from nl_spark.solver.clusters import disagreement, indistinct, snap
 from nl_spark.solver.judge import Judge, Verdict
 from nl_spark.solver.nonconvex import best_iterate
 from nl_spark.solver.pace import Pace
 from nl_spark.solver.plan import SMALLEST_TOL
-from nl_spark.solver.problem import Landscape, Outcome, Problem, State
-from nl_spark.solver.repair import repair_duals
-from nl_spark.vectors import means, totals
+from nl_spark.solver.polish import FEW, VAST, balance, leap, polish
+from nl_spark.solver.problem import Outcome, Problem, State
 
 #: How many more looks a proven answer gets for its clusters to repeat.
 SETTLING = 20
@@ -22,12 +19,6 @@ SETTLING = 20
 CALM = 4
 #: Within this many operations, a few milliseconds, a solve goes on to tell near-ties apart.
 FREE_WORK = 3e6
-#: With fewer duals than this, setting up a second problem takes longer than sweeping.
-SMALL = 10_000
-#: Solving with each cluster as one node is cheap if at most this share of the nodes remains.
-FEW = 1 / 6
-#: With this share, clusters are so large that sweeps are slow to balance their duals.
-VAST = 1 / 150
 
 
 def minimise(
@@ -47,18 +38,18 @@ def minimise(
         return best_iterate(problem, state, limit)
     judge = Judge(problem, tol, scale)
     if state.y.any():  # a warm start's clusters mostly last
-        _balance(
-            problem, state, _leap(judge, state, problem.graph.lengths(state.x) == 0, FEW, limit)
-        )
+        fused = problem.graph.lengths(state.x) == 0
+        balance(problem, state, leap(judge, state, fused, FEW, limit, minimise))
     pace = Pace(problem, state, tol)
     proven: Verdict | None = None
     verdict: Verdict | None = None
     lowest, settling, proof, awaited = None, 0, state.y, 1
     while pace.iterations < limit and settling <= SETTLING:
-        clusters = pace.wants_leap() and _leap(judge, state, pace.sweeps.fused, VAST, limit)
+        fused = pace.sweeps.fused
+        clusters = pace.wants_leap() and leap(judge, state, fused, VAST, limit, minimise)
         pace.choose()
         if clusters and pace.method is pace.sweeps:
-            _balance(problem, state, clusters)
+            balance(problem, state, clusters)
             pace.restart()
         pace.advance(limit)
         earlier, verdict = verdict, _examine(judge, pace, settling)
@@ -135,7 +126,7 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
         share = VAST
     worthwhile = pace.work >= FREE_WORK and judge.tol <= 1e-5
     if worthwhile and (
-        polished := _polish(judge, pace.state, fused, share, tight, pace.iterations / 3)
+        polished := polish(judge, pace.state, fused, share, tight, pace.iterations / 3, minimise)
     ):
         sharper = polished.x
     else:
@@ -145,53 +136,3 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
         return replace(verdict, x=sharper)
     trial = judge.by_gap(sharper, y)
     return trial if trial.shortfall <= 1 else verdict
-
-
-def _leap(judge: Judge, state: State, fused: Mask, share: float, limit: int) -> int:
-    """Move whole clusters to their places; return their number, or zero if nothing was done."""
-    problem = judge.problem
-    if problem.graph.m * problem.costs.p < SMALL or not problem.penalty.fuses:
-        return 0
-    polished = _polish(judge, state, fused, share, judge.tol / 10, min(limit, 40))
-    if polished is None:
-        return 0
-    state.x = polished.x
-    polished.merged.share_out(polished.flows, state.y)
-    return polished.merged.coarse.n
-
-
-def _balance(problem: Problem, state: State, clusters: int) -> None:
-    if 0 < clusters <= VAST * problem.graph.n:
-        repair_duals(problem, state)
-
-
-class _Polished(NamedTuple):
-    x: Floats
-    merged: Contraction
-    flows: Floats  # the change of the duals between clusters
-
-
-def _polish(
-    judge: Judge, state: State, fused: Mask, share: float, tol: float, effort: float
-) -> _Polished | None:
-    """Solve with each cluster as one node, if that leaves at most `share` of the nodes.
-
-    It takes no longer than `effort` sweeps of the whole graph. No fusion is final: the sweeps go
-    on with every node free, and the gap shows a wrong one.
-    """
-    problem, graph = judge.problem, judge.problem.graph
-    group, k = graph.pieces(fused)
-    costs = problem.costs.merged(group, k) if k <= share * graph.n else None
-    if costs is None:
-        return None
-    merged = contract(graph, group, k)
-    land = Landscape(costs, merged.coarse, totals(problem.land.observed, group, k))
-    flows = merged.restrict(state.y)
-    small = State(means(state.x, group, k), flows.copy())
-    scale = totals(judge.stakes(state.x)[2], group, k)
-    cheaper = (graph.m + problem.costs.work) / (merged.coarse.m + costs.work)
-    limit = min(math.ceil(effort * cheaper), 2000)
-    outcome = minimise(
-        Problem(costs, land, merged.coarse, problem.penalty), small, tol, limit, scale
-    )
-    return _Polished(outcome.x.take(group, axis=0), merged, small.y - flows)

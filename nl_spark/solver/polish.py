@@ -1,0 +1,71 @@
+"""Solving with each cluster as one node."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nl_spark._typing import Floats, Mask
+from nl_spark.coarsening import Contraction, contract
+from nl_spark.solver.judge import Judge
+from nl_spark.solver.problem import Landscape, Outcome, Problem, State
+from nl_spark.solver.repair import repair_duals
+from nl_spark.vectors import means, totals
+
+#: With fewer duals than this, setting up a second problem takes longer than sweeping.
+SMALL = 10_000
+#: Solving with each cluster as one node is cheap if at most this share of the nodes remains.
+FEW = 1 / 6
+#: With this share, clusters are so large that sweeps are slow to balance their duals.
+VAST = 1 / 150
+
+#: `minimise`, which polishes in its turn.
+Solve = Callable[[Problem, State, float, int, Floats], Outcome]
+
+
+def leap(judge: Judge, state: State, fused: Mask, share: float, limit: int, solve: Solve) -> int:
+    """Move whole clusters to their places; return their number, or zero if nothing was done."""
+    problem = judge.problem
+    if problem.graph.m * problem.costs.p < SMALL or not problem.penalty.fuses:
+        return 0
+    polished = polish(judge, state, fused, share, judge.tol / 10, min(limit, 40), solve)
+    if polished is None:
+        return 0
+    state.x = polished.x
+    polished.merged.share_out(polished.flows, state.y)
+    return polished.merged.coarse.n
+
+
+def balance(problem: Problem, state: State, clusters: int) -> None:
+    """After a leap, make the duals fit too, if the clusters are vast."""
+    if 0 < clusters <= VAST * problem.graph.n:
+        repair_duals(problem, state)
+
+
+class Polished(NamedTuple):
+    x: Floats
+    merged: Contraction
+    flows: Floats  # the change of the duals between clusters
+
+
+def polish(
+    judge: Judge, state: State, fused: Mask, share: float, tol: float, effort: float, solve: Solve
+) -> Polished | None:
+    """Solve with each cluster as one node, if that leaves at most `share` of the nodes.
+
+    It takes no longer than `effort` sweeps of the whole graph. No fusion is final: the sweeps go
+    on with every node free, and the gap shows a wrong one.
+    """
+    problem, graph = judge.problem, judge.problem.graph
+    group, k = graph.pieces(fused)
+    costs = problem.costs.merged(group, k) if k <= share * graph.n else None
+    if costs is None:
+        return None
+    merged = contract(graph, group, k)
+    land = Landscape(costs, merged.coarse, totals(problem.land.observed, group, k))
+    flows = merged.restrict(state.y)
+    small = State(means(state.x, group, k), flows.copy())
+    scale = totals(judge.stakes(state.x)[2], group, k)
+    cheaper = (graph.m + problem.costs.work) / (merged.coarse.m + costs.work)
+    limit = min(math.ceil(effort * cheaper), 2000)
+    outcome = solve(Problem(costs, land, merged.coarse, problem.penalty), small, tol, limit, scale)
+    return Polished(outcome.x.take(group, axis=0), merged, small.y - flows)
