@@ -18,12 +18,13 @@ from cases import Case, houses, mixture
 
 from nl_spark import NetworkLasso
 from nl_spark.cli.session import spark_session
-from nl_spark.solver import Block, Plan, Solver
+from nl_spark.solver import Block, Plan, Solver, choose
 
-# Lambdas that leave about 70% of 100,000 nodes, 5%, and a few hundred clusters.
+# Lambdas that leave most of 100,000 nodes, 5%, and a few hundred clusters. With None a
+# first fit chooses lambda by its held-out score, and a warm start keeps that one.
 PROBLEMS = {
     "mixture": (lambda n: mixture(n, 2), (0.018, 4, 250)),
-    "houses": (lambda n: houses(n, raw=False), (0.02, 0.3, 5)),
+    "houses": (lambda n: houses(n, raw=False), (0.02, 0.3, 5, None)),
 }
 
 
@@ -45,7 +46,7 @@ def without(case: Case, absent: np.ndarray) -> Block:
         node=np.arange(len(ids)),
         features=case.features[ids],
         labels=None if case.labels is None else case.labels[ids],
-        held_out=np.zeros(len(ids), bool),
+        held_out=(ids % 5 == 0) & (case.labels is not None),
         src=edges.row.astype(np.int64),
         dst=edges.col.astype(np.int64),
         weight=edges.data,
@@ -55,7 +56,7 @@ def without(case: Case, absent: np.ndarray) -> Block:
 def solved(plan: Plan, block: Block):
     started = time.perf_counter()
     solver = Solver(plan, block)
-    summary = solver.solve(plan.lam, plan.tol)
+    summary = choose(solver, plan)[-1]
     assert summary.status == "optimal", summary
     return solver, summary, time.perf_counter() - started
 
@@ -69,20 +70,21 @@ def started_from(solver: Solver, today: Block) -> Block:
     return replace(today, start=x.to_numpy().copy(), start_duals=duals.to_numpy().copy())
 
 
-def in_process(name: str, case: Case, lam: float, repeats: int) -> None:
+def in_process(name: str, case: Case, lam: float | None, repeats: int) -> None:
     plan, (yesterday, today) = Plan(case.loss, lam=lam), nights(case)
-    blocks = today, started_from(solved(plan, yesterday)[0], today)
-    runs = [[solved(plan, block)[1:] for block in blocks] for _ in range(repeats)]
+    solver, first, _ = solved(plan, yesterday)
+    starts = (plan, today), (replace(plan, lam=first.lam), started_from(solver, today))
+    runs = [[solved(*start)[1:] for start in starts] for _ in range(repeats)]
     cold, warm = (statistics.median(run[at][1] for run in runs) for at in (0, 1))
     iterations = " | ".join(str(summary.iterations) for summary, _ in runs[0])
     print(
-        f"| {name} | {lam:g} | {runs[0][1][0].clusters:,} | {iterations} | {cold:.2f} | {warm:.2f} "
+        f"| {name} | {lam or 'chosen'} | {runs[0][1][0].clusters:,} | {iterations} | {cold:.2f} | {warm:.2f} "
         f"| {warm / cold:.2f} |",
         flush=True,
     )
 
 
-def on_spark(spark, name: str, case: Case, lam: float, blocks: int | None) -> None:
+def on_spark(spark, name: str, case: Case, lam: float | None, blocks: int | None) -> None:
     columns = [f"a{at}" for at in range(case.features.shape[1])]
     label = None if case.labels is None else "y"
     lasso = NetworkLasso(loss=case.loss, featuresCols=columns, labelCol=label, lam=lam, blocks=blocks)
@@ -105,7 +107,7 @@ def on_spark(spark, name: str, case: Case, lam: float, blocks: int | None) -> No
     both = old.join(new, how="inner", rsuffix="_today")
     kept = both.cluster == both.cluster_today
     print(
-        f"| {name} | {lam:g} | {cold.summary.rounds} | {warm.summary.rounds} "
+        f"| {name} | {lam or 'chosen'} | {cold.summary.rounds} | {warm.summary.rounds} "
         f"| {cold.summary.seconds:.1f} | {warm.summary.seconds:.1f} "
         f"| {cold_seconds:.1f} | {warm_seconds:.1f} "
         f"| {kept[both.cluster.isin(new.cluster)].mean():.1%} | {kept.mean():.1%} "

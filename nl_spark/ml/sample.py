@@ -55,7 +55,7 @@ def sample_nodes(
         .where(drawn)
         .join(places.where("forall(point, p -> abs(p) < 1e300)").dropDuplicates(["id"]), "id")
         .join(model.cluster_table.drop("x"), "cluster", "left")
-        .selectExpr("id", "point", "x", "string(cluster) as cluster", "size")
+        .selectExpr("id", "point", "x", "string(cluster) as cluster", "coalesce(size, 0) as size")
         .collect()
     )
     if not rows:

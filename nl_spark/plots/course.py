@@ -31,7 +31,8 @@ def path(result: Any) -> Picture:
     figure, panels = new_panels("The path of lambda", len(curves))
     for axes, (title, values) in zip(panels, curves.items(), strict=True):
         axes.plot(lams, values, marker="o", markersize=3)
-        axes.set(ylabel=title, yscale="log" if title == "clusters" else "linear")
+        wide = title == "clusters" and values.max() > 20 * values.min()
+        axes.set(ylabel=title, yscale="log" if wide else "linear")
         if stopped.any():
             axes.plot(lams[stopped], values[stopped], "x", color="C3", label="not converged")
         if chosen is not None:

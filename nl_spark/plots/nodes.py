@@ -34,7 +34,8 @@ def clusters(model: "NetworkLassoModel", table: "DataFrame | None" = None, **pla
     from nl_spark.ml.sample import sample_nodes
 
     sample = sample_nodes(model, table, place, MOST_NODES, _ENTRIES)
-    nodes, summary = sample.nodes, model.summary
+    summary = model.summary
+    nodes = sample.nodes.sort_values("size", key=lambda size: size > 1, kind="stable")  # grey first
     title = f"{summary.nodes:,} nodes"
     if summary.clusters is not None:
         title += f" in {summary.clusters:,} cluster{'s' * (summary.clusters != 1)}"
@@ -68,7 +69,9 @@ def clusters(model: "NetworkLassoModel", table: "DataFrame | None" = None, **pla
         if summary.clusters is None:
             figure.colorbar(drawn, label=names[0], shrink=0.8)
     if legend:
-        figure.legend(handles=legend, loc="outside right center", frameon=False, title="cluster")
+        figure.legend(
+            handles=legend, loc="outside right center", frameon=False, title="cluster", fontsize=8
+        )
     return figure
 
 
