@@ -3,21 +3,9 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from nl_spark.distributed.keep import settle
+
 _LONE_GROUPS = 1024  # nodes without links are spread over this many stars
-
-
-def settle(frame: DataFrame) -> tuple[DataFrame, int]:
-    """Cut a frame's lineage and count it.
-
-    A checkpoint inherits its plan's size estimate, whose digits multiply with every self-join
-    until planning stalls. Taken from a filled cache, it inherits the true size.
-    """
-    frame.persist()
-    try:
-        count = frame.count()
-        return frame.select("*").localCheckpoint(), count
-    finally:
-        frame.unpersist()
 
 
 def merge_links(links: DataFrame) -> DataFrame:

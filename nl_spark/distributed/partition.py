@@ -1,8 +1,8 @@
 """Assign nodes to blocks of equal memory, cutting few and light edges.
 
-METIS does that in one task. A graph whose bare structure is too large for a task is first
-contracted with joins. Nodes go by a hash of their id, so the order of ids plays no part; two ids
-with one hash merely share a block.
+Where the nodes have places, those decide. Otherwise METIS does, in one task; a graph whose bare
+structure is too large for that is first contracted with joins. Either way, blocks with near numbers
+are near in the graph. Nodes go by a hash of their id, so the order of ids plays no part.
 
 nodes: key, load (bytes, with half of each edge).    links: a < b (keys), weight.
 """
@@ -18,7 +18,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.distributed.contraction import contract, merge_links, settle
+from nl_spark.distributed.bisection import MOST_DIMENSIONS, assign_by_place
+from nl_spark.distributed.contraction import contract, merge_links
+from nl_spark.distributed.keep import keep, settle
 from nl_spark.distributed.problem import Problem
 from nl_spark.distributed.tasks import Batches
 from nl_spark.solver.blocks.budget import Footprint
@@ -31,6 +33,8 @@ _WEIGHT_STEPS = 20  # METIS takes integers: this many steps make the mean weight
 
 def assign_blocks(problem: Problem) -> DataFrame:
     """(key, block) for every id in the rows and the edges; `key` is the id's xxhash64."""
+    if problem.geometry is not None and problem.geometry.dimensions <= MOST_DIMENSIONS:
+        return keep(assign_by_place(problem))
     blocks = problem.blocks
     nodes = _loads(problem.table, problem.footprint)
     edges = problem.table.where("is_edge and weight > 0")
@@ -46,7 +50,7 @@ def assign_blocks(problem: Problem) -> DataFrame:
     for parents in reversed(levels):
         above = assignment.withColumnRenamed("key", "parent").hint("shuffle_hash")
         assignment = parents.join(above, "parent").drop("parent")
-    return assignment.localCheckpoint()
+    return keep(assignment)
 
 
 def _shrunk(

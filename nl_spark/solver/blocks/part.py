@@ -9,10 +9,9 @@ from nl_spark._typing import Floats, Ints
 from nl_spark.losses import Rows
 from nl_spark.network import Graph
 from nl_spark.solver.blocks.anchored import Anchored
-from nl_spark.solver.clusters import indistinct
 from nl_spark.solver.problem import Outcome, Problem, State
 from nl_spark.solver.strategy import minimise
-from nl_spark.vectors import means, ratio, sums
+from nl_spark.vectors import ratio, sums
 
 
 class Cut(NamedTuple):
@@ -62,12 +61,11 @@ class Part:
 
     def reconcile(self, agreed: Floats, band: Ints) -> Floats:
         """Return the state's x, but the `agreed` one in the band and in clusters that reach it."""
-        joined = indistinct(self.graph, self.state.x, agreed)
-        piece, k = self.graph.pieces(joined)
+        piece, k = self.graph.pieces(self.graph.lengths(self.state.x) == 0)
         donor = np.full(k, -1)
         donor[piece[band]] = band
         donor = donor[piece]
         donor[band] = band
-        x, given = means(self.state.x, piece, k)[piece], np.flatnonzero(donor >= 0)
+        x, given = self.state.x.copy(), np.flatnonzero(donor >= 0)
         x[given] = agreed[donor[given]]
         return x

@@ -65,7 +65,7 @@ def review(work: Workspace, answer: Answer) -> Review:
         shared=ledger.select(spans),
         component=shared.label[linked],
         census=_census(work, answer),
-        provable=problem.costs.has_conjugate and problem.penalty.convex,
+        provable=problem.has_gap,
     )
 
 
@@ -77,7 +77,7 @@ def _ledger(work: Workspace, answer: Answer) -> Ledger:
     terms, reach, cut_terms = np.full(len(x), np.inf), np.ones(land.k), np.zeros(len(x))
     if penalty.convex:
         cut_terms = work.at_cut(penalty.fenchel(pairs, ends, duals)) / 2
-    if costs.has_conjugate and penalty.convex:
+    if problem.has_gap:
         terms, reach = gap_terms(problem, x, memory.state.y[: problem.graph.m], inflow)
         np.maximum.at(reach, land.component[node[: pairs.m]], penalty.reach(pairs, duals))
     judge = Judge(problem, work.order.goal)

@@ -1,0 +1,125 @@
+"""Blocks from the nodes' places: halve a sample of them again and again, and file every node.
+
+It reads no edge and shuffles nothing but the sample.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.distributed.problem import Problem
+from nl_spark.distributed.tasks import Batches, gather, matrix
+from nl_spark.graphs import Space
+
+#: In more dimensions, straight cuts cross far more edges than METIS's do.
+MOST_DIMENSIONS = 3
+_SAMPLED_PER_BLOCK = 1000  # blocks then differ in size by about 3%
+_MOST_SAMPLED = 1_000_000
+_DRAWS = 1 << 40
+
+
+@dataclass(frozen=True)
+class Halves:
+    """Points that sort before `at`, by this axis first, and the rest. Each is split or a block."""
+
+    axis: int
+    at: Floats
+    before: "Halves | int"
+    rest: "Halves | int"
+
+
+def halve(points: Floats, load: Floats, blocks: range) -> Halves | int:
+    """Deal distinct points, at least one each, to blocks of equal load.
+
+    The last coordinate only breaks ties.
+    """
+    if len(blocks) == 1:
+        return blocks[0]
+    axis, few = int(points[:, :-1].std(axis=0).argmax()), len(blocks) // 2
+    order = np.lexsort(points.T[_precedence(axis, points)[::-1]])
+    filled = np.cumsum(load[order]) - load[order] / 2
+    count = np.searchsorted(filled, load.sum() * few / len(blocks))
+    before, rest = np.split(order, [np.clip(count, few, len(order) - len(blocks) + few)])
+    return Halves(
+        axis,
+        points[rest[0]],
+        halve(points[before], load[before], blocks[:few]),
+        halve(points[rest], load[rest], blocks[few:]),
+    )
+
+
+def blocks_of(halves: Halves | int, points: Floats) -> Ints:
+    block, parts = np.empty(len(points), np.int32), [(halves, np.arange(len(points)))]
+    while parts:
+        part, rows = parts.pop()
+        if not isinstance(part, Halves):
+            block[rows] = part
+        elif len(rows):
+            before = _before(points[rows], part)
+            parts += [(part.before, rows[before]), (part.rest, rows[~before])]
+    return block
+
+
+def assign_by_place(problem: Problem) -> DataFrame:
+    """(key, block) for every node of a problem whose graph was built from places."""
+    geometry, places = problem.geometry, problem.places
+    assert geometry is not None and places is not None
+    # On chains, the factor has whole chains dealt out before any is cut in time.
+    point = "array(xxhash64(key) * 1e100d, time)" if geometry.chain else "point"
+    places = places.selectExpr("xxhash64(id) as key", f"{point} as point")
+    space = Space(geometry.spherical)
+    (halves,) = gather(_sample(problem, places), partial(_halve_task, space, problem.blocks))
+    return places.mapInArrow(partial(_assign_task, space, halves), "key bigint, block int")
+
+
+def _sample(problem: Problem, places: DataFrame) -> DataFrame:
+    """(key, point, load) in one partition. Rows are drawn too, since a node may have very many."""
+    assert problem.geometry is not None
+    footprint, links = problem.footprint, problem.geometry.most_edges(1)
+    rows = problem.length // (1 + links)
+    share = min(_SAMPLED_PER_BLOCK * problem.blocks, _MOST_SAMPLED) / rows
+    drawn = problem.table.where("not is_edge")
+    drawn = drawn.where(f"pmod(xxhash64(id, draw), {_DRAWS}) < {share * _DRAWS}d")
+    drawn = drawn.groupBy(F.xxhash64("id").alias("key")).count()
+    is_drawn = f"pmod(key, {_DRAWS}) < {share * _DRAWS}d"
+    load = f"if({is_drawn}, {footprint.node + links * footprint.edge}d, 0)"
+    load += f" + coalesce(count, 0) * {footprint.row}d"
+    loads = places.join(F.broadcast(drawn), "key", "left")
+    return loads.selectExpr("key", "point", f"{load} as load").where("load > 0").repartition(1)
+
+
+def _halve_task(space: Space, blocks: int, batches: Batches) -> Halves | int:
+    sample = pa.Table.from_batches(list(batches))
+    points, first = np.unique(_points(space, sample), axis=0, return_index=True)
+    return halve(points, sample["load"].to_numpy()[first], range(min(blocks, len(points))))
+
+
+def _assign_task(space: Space, halves: Halves | int, batches: Batches) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        if len(batch):
+            block = blocks_of(halves, _points(space, batch))
+            yield pa.record_batch([batch["key"], pa.array(block)], names=["key", "block"])
+
+
+def _points(space: Space, rows: pa.Table | pa.RecordBatch) -> Floats:
+    """Embed the places, and append the key, which tells apart the nodes at one place."""
+    places = space.embed(matrix(rows["point"], len(rows["point"][0])))
+    return np.column_stack([places, rows["key"].to_numpy()])
+
+
+def _precedence(axis: int, points: Floats) -> list[int]:
+    return [axis, *(other for other in range(points.shape[1]) if other != axis)]
+
+
+def _before(points: Floats, halves: Halves) -> Mask:
+    before = np.zeros(len(points), bool)
+    for axis in reversed(_precedence(halves.axis, points)):
+        values, at = points[:, axis], halves.at[axis]
+        before = (values < at) | ((values == at) & before)
+    return before
