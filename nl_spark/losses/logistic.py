@@ -7,7 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import inline, kernel
-from nl_spark.losses.ascent import ascend
+from nl_spark.losses.ascent import CLOSE, ascend
 from nl_spark.losses.base import Costs, LinearLoss, Rows
 from nl_spark.losses.row_costs import MarginCosts
 
@@ -42,7 +42,7 @@ def _best_pull(rest: float, give: float, pull: float, _label: float, _setting: f
         pull = 1 / (1 + np.exp(margin))
         bend = pull * (1 - pull)
         step = (rest + give * pull - margin) / (1 + give * bend)
-        if abs(step) < 1e-5:
+        if abs(step) < CLOSE:
             return pull - bend * step
         margin += step
     return pull

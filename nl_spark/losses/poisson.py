@@ -7,7 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import inline, kernel
-from nl_spark.losses.ascent import ascend
+from nl_spark.losses.ascent import CLOSE, ascend
 from nl_spark.losses.base import Costs, LinearLoss, NodeError, Rows
 from nl_spark.losses.row_costs import RowCosts
 from nl_spark.vectors import ratio
@@ -46,7 +46,7 @@ def _best_pull(rest: float, give: float, pull: float, count: float, _: float) ->
         mean = np.exp(score)
         step = (goal - score - 2 * give * mean) / (1 + 2 * give * mean)
         score += step
-        if abs(step) < 1e-5:
+        if abs(step) < CLOSE:
             break
         if abs(step) > 0.5:  # from far above it would descend by only one a step
             score = min(score, np.log(max(goal / (2 * give), 1.0)))

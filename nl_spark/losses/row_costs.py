@@ -11,11 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.jit import width
 from nl_spark.kinks import RESERVE, Smooth
-from nl_spark.losses.ascent import add_grams, add_pulls, score_rows
+from nl_spark.losses.ascent import add_grams, add_rows, score_rows
 from nl_spark.losses.base import ALL, Costs, LinearLoss, Rows
 from nl_spark.losses.domains import admit_to_box, rounding
-from nl_spark.vectors import dots, norms, ratio, sums
+from nl_spark.vectors import dots, norms, packed, ratio, sums
 
 
 class RowCosts(Costs, Smooth):
@@ -35,7 +36,7 @@ class RowCosts(Costs, Smooth):
         self.labels, self.unit_ridge, self.ridge = rows.labels, loss.ridge, loss.ridge * rows.copies
         #: A classifier's score is its margin: it is multiplied by the class.
         self.sign = np.where((rows.labels > 0) | (not loss.classifies), 1.0, -1.0)
-        self.signed = np.column_stack([rows.features * self.sign[:, None], self.sign])
+        self.signed = packed(np.column_stack([rows.features * self.sign[:, None], self.sign]))
         self.square = dots(rows.features, rows.features)
         self.memory = np.zeros(len(self.sign))
 
@@ -71,11 +72,12 @@ class RowCosts(Costs, Smooth):
     def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
         rows = (self.signed, self.square, self.rows.weight, self.labels, self.pull)
         start = self.rows.start[nodes.start :]
-        self.ascend(self.setting, start, *rows, self.ridge[nodes], v, rho, out)
+        self.ascend(width(self.p), self.setting, start, *rows, self.ridge[nodes], v, rho, out)
 
     @property
     def work(self) -> float:
-        return 10 * len(self.pull)
+        count = self.rows.count
+        return 3 * count.sum() + 10 * count[count > 1].sum()  # several rows take several passes
 
     def minimiser(self) -> Floats:
         intercept, best = self.intercepts()
@@ -123,13 +125,13 @@ class RowCosts(Costs, Smooth):
 
     def scores(self, x: Floats) -> Floats:
         score = np.empty(len(self.sign))
-        score_rows(self.rows.node, self.signed, x, score)
+        score_rows(width(self.p), self.rows.node, self.signed, packed(x), score)
         return score
 
     def pulled(self, pull: Floats) -> Floats:
         """Sum weight · pull · sign · (a, 1) over each node's rows."""
         total = np.zeros((self.n, self.p))
-        add_pulls(self.rows.node, self.signed, self.rows.weight, pull, total)
+        add_rows(width(self.p), self.rows.node, self.signed, self.rows.weight * pull, total)
         return total
 
     @cached_property
@@ -141,9 +143,9 @@ class RowCosts(Costs, Smooth):
         return low, high
 
     def _gram(self, factor: Floats) -> Floats:
-        gram = np.zeros((self.n, self.p, self.p))
-        add_grams(self.rows.node, self.signed, self.rows.weight * factor, gram)
-        return gram
+        gram = np.zeros((self.n * self.p, self.p))
+        add_grams(width(self.p), self.rows.node, self.signed, self.rows.weight * factor, gram)
+        return gram.reshape(self.n, self.p, self.p)
 
     def _pulls_matching(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
         """Adjust the undecided pulls until they explain each cell's slopes, as no ridge demands."""
