@@ -28,8 +28,8 @@ class Fit(Summary):
 
     #: (n, p), exactly equal within a cluster; NaN for an undetermined node.
     x: Floats = field(repr=False)
-    #: (n,), the smallest node of each node's cluster.
-    cluster: Ints = field(repr=False)
+    #: (n,), the smallest node of each node's cluster; None if the penalty does not fuse.
+    cluster: Ints | None = field(repr=False)
     #: (edges, p), for the edges i < j in sorted order.
     duals: Floats = field(repr=False)
     #: The lambdas that were tried on the way to this one.
@@ -125,7 +125,8 @@ def _fit(solver: Solver, summary: Summary, trials: list[Summary]) -> Fit:
         warnings.warn(summary.failure, ConvergenceWarning, stacklevel=3)
     if summary.remark:
         warnings.warn(summary.remark, stacklevel=3)
-    solution = {"x": solver.x, "cluster": solver.cluster, "duals": solver.full.duals()}
+    cluster = None if summary.clusters is None else solver.cluster
+    solution = {"x": solver.x, "cluster": cluster, "duals": solver.full.duals()}
     return Fit(**vars(summary), **solution, trials=tuple(trials))  # type: ignore[arg-type]
 
 

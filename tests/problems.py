@@ -5,7 +5,7 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.neighbors import kneighbors_graph
 
-from nl_spark import losses
+from nl_spark import losses, penalties
 
 LOSSES = [
     losses.SquaredDistance(),
@@ -18,6 +18,14 @@ LOSSES = [
     losses.Logistic(ridge=0.3),
 ]
 EVERY_LOSS = [*LOSSES, losses.Huber(0.3, delta=0.5), losses.Huber(0), losses.Poisson(ridge=0.3)]
+PENALTIES = [penalties.Norm(), penalties.L1(), penalties.Squared(), penalties.Huber(knee=0.3)]
+
+
+def shrink(v, rho):
+    return v * np.maximum(1 - 1 / np.maximum(rho * np.linalg.norm(v, axis=1)[:, None], 1e-300), 0)
+
+
+OWN_NORM = penalties.Prox(lambda d: np.linalg.norm(d, axis=1), shrink, fuses=True)
 
 
 def random_problem(loss, seed, n=30, rows=3, degree=4, unlabelled=0.2):

@@ -1,6 +1,5 @@
 """A user's own cost, written in CVXPY."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +10,7 @@ from nl_spark._typing import Floats, Ints
 from nl_spark.errors import InputError
 from nl_spark.losses.base import ALL, Costs, NodeError, Rows
 from nl_spark.losses.own import OwnLoss
-
-# ADMM cannot be more accurate than its steps, and Clarabel's defaults leave x loose by 1e-4.
-_ACCURATE = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
+from nl_spark.programs import import_cvxpy, solve_accurately
 
 
 @dataclass(frozen=True)
@@ -43,8 +40,7 @@ class _Program:
     """min cost(x) + (rho / 2) ‖x − v‖², with rho and v as parameters."""
 
     def __init__(self, loss: Cvxpy, p: int, data: list[Any]) -> None:
-        import cvxpy as cp
-
+        cp = import_cvxpy()
         self.x, self.data = cp.Variable(p), data
         self.root_rho, self.scaled_v = cp.Parameter(nonneg=True), cp.Parameter(p)
         made = loss.cost(self.x, *data)
@@ -56,19 +52,8 @@ class _Program:
         self.problem = cp.Problem(cp.Minimize(self.cost + pull), list(constraints))
 
     def solve(self, v: Floats, rho: float) -> str:
-        import cvxpy as cp
-
         self.root_rho.value, self.scaled_v.value = np.sqrt(rho), np.sqrt(rho) * v
-        for settings in (_ACCURATE, {}):
-            try:
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "Solution may be inaccurate")
-                    self.problem.solve(cp.CLARABEL, warm_start=False, **settings)
-            except cp.SolverError:
-                continue
-            if self.problem.status != cp.USER_LIMIT:
-                return str(self.problem.status).removesuffix("_inaccurate")
-        return "too hard for Clarabel"
+        return solve_accurately(self.problem)
 
 
 class _Costs(Costs):
@@ -76,10 +61,6 @@ class _Costs(Costs):
     loss: Cvxpy
 
     def __init__(self, loss: Cvxpy, rows: Rows) -> None:
-        try:
-            import cvxpy  # noqa: F401
-        except ImportError as error:
-            raise InputError("a CVXPY cost needs the cvxpy package on every worker") from error
         super().__init__(loss, rows)
         self.seen: Ints = np.flatnonzero(rows.count)
         self.by_shape: dict[int, _Program | None] = {}
@@ -135,8 +116,7 @@ class _Costs(Costs):
         return self.by_node[i]
 
     def _parametrised(self, data: list[Floats]) -> _Program | None:
-        import cvxpy as cp
-
+        cp = import_cvxpy()
         try:
             program = _Program(self.loss, self.p, [cp.Parameter(a.shape) for a in data])
         except Exception:  # it needs real arrays; a fault of its own shows again with those

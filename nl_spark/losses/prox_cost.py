@@ -9,6 +9,7 @@ from nl_spark._typing import Floats
 from nl_spark.errors import InputError
 from nl_spark.losses.base import ALL, Costs, NodeError, Rows
 from nl_spark.losses.own import OwnLoss
+from nl_spark.programs import breaks_tangents
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,6 @@ class _Costs(Costs):
             v, z = x + scale * reach * rng.normal(size=x.shape), np.empty_like(x)
             self.prox(v, np.ones(self.n), z)
             probes.append((z, v - z, self.value(z)))
-        broken = np.zeros(self.n, bool)
-        for z, slope, value in probes:
-            for other, _, other_value in probes:
-                rise = (slope * (other - z)).sum(axis=1)
-                noise = 1e-6 * (np.abs(value) + np.abs(other_value) + np.abs(rise) + 1)
-                broken |= value + rise > other_value + noise
-        if broken.any():
+        if (broken := breaks_tangents(probes)).any():
             cause = "the cost is not convex, or its prox and value disagree"
             raise NodeError(cause, np.flatnonzero(broken))

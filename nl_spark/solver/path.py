@@ -11,6 +11,10 @@ from nl_spark.solver.plan import Plan, Summary
 MOST_LAMBDAS = 1000
 #: Scores and cluster counts that only steer a search need no more accuracy than this.
 SEARCH_TOL = 1e-3
+#: Without fusion, a path ends when a step adds this share of the most that one added.
+LEVELLED = 1e-2
+
+Solve = Callable[[float], Summary]
 
 
 class WarmSolver(Protocol):
@@ -25,14 +29,12 @@ class WarmSolver(Protocol):
 
 def follow(solver: WarmSolver, plan: Plan) -> Iterator[Summary]:
     """Solve at the plan's lambdas, or from zero to consensus, pausing at each solution."""
-
-    def solve(lam: float) -> Summary:
-        return solver.solve(lam, plan.tol)
+    solve, validate = _solving(solver, plan), _validating(solver, plan)
 
     def scored(summary: Summary) -> Summary:
         if not solver.can_score:
             return summary
-        trial = solver.validate(summary.lam, max(plan.tol, SEARCH_TOL))
+        trial = validate(summary.lam)
         return replace(summary, score=None if trial.failure else trial.score)
 
     if plan.lams is not None:
@@ -40,7 +42,7 @@ def follow(solver: WarmSolver, plan: Plan) -> Iterator[Summary]:
         return
     alone = solve(0.0)
     yield scored(alone)
-    if alone.clusters > alone.components:
+    if _parts(alone) > alone.components:
         start = _opening(solve, solver.first_lambda(), alone)
         yield from map(scored, _climb(solve, start, plan.growth))
 
@@ -48,7 +50,7 @@ def follow(solver: WarmSolver, plan: Plan) -> Iterator[Summary]:
 def choose(solver: WarmSolver, plan: Plan) -> list[Summary]:
     """Fit at the lambda that the plan names or implies. Returns the trials, then the fit."""
     if plan.lam is not None:
-        return [solver.solve(plan.lam, plan.tol)]
+        return [_solving(solver, plan)(plan.lam)]
     if plan.clusters is not None:
         return _by_clusters(solver, plan, plan.clusters)
     if not plan.loss.supervised:
@@ -56,26 +58,47 @@ def choose(solver: WarmSolver, plan: Plan) -> list[Summary]:
     return _by_score(solver, plan)
 
 
-def _opening(solve: Callable[[float], Summary], lam: float, alone: Summary) -> Summary:
+def _solving(solver: WarmSolver, plan: Plan) -> Solve:
+    return lambda lam: _counted(solver.solve(lam, plan.tol), plan)
+
+
+def _validating(solver: WarmSolver, plan: Plan) -> Solve:
+    return lambda lam: _counted(solver.validate(lam, max(plan.tol, SEARCH_TOL)), plan)
+
+
+def _counted(summary: Summary, plan: Plan) -> Summary:
+    """Where the penalty does not fuse, nodes that happen to be equal are no cluster."""
+    return summary if plan.penalty.fuses else replace(summary, clusters=None)
+
+
+def _parts(summary: Summary) -> int:
+    return summary.nodes if summary.clusters is None else summary.clusters
+
+
+def _opening(solve: Solve, lam: float, alone: Summary) -> Summary:
     """Solve at the guessed first lambda, and back off while much has fused already."""
     summary = solve(lam)
     for _ in range(4):
-        if summary.clusters >= 0.8 * (alone.clusters - alone.unlabelled):
+        if _parts(summary) >= 0.8 * (_parts(alone) - alone.unlabelled):
             break
         summary = solve(summary.lam / 10)
     return summary
 
 
-def _climb(solve: Callable[[float], Summary], last: Summary, growth: float) -> Iterator[Summary]:
+def _climb(solve: Solve, last: Summary, growth: float) -> Iterator[Summary]:
     """Yield `last`, then solutions at growing lambdas up to consensus."""
     yield last
-    factor, first = growth, last.lam
+    factor, first, steepest = growth, last.lam, 0.0
     for _ in range(MOST_LAMBDAS):
-        if last.clusters <= last.components or last.lam * factor > 1e250:
+        if _parts(last) <= last.components or last.lam * factor > 1e250:
             return
         summary = solve(last.lam * factor)
         yield summary
         rise = summary.objective / last.objective if last.objective else 1.0
+        steepest = max(steepest, summary.objective - last.objective)
+        levelled = summary.objective - last.objective <= LEVELLED * steepest
+        if summary.clusters is None and levelled and summary.lam > 100 * first:
+            return
         if (
             summary.status == "residuals"
             and summary.lam > 1e4 * first
@@ -89,9 +112,7 @@ def _climb(solve: Callable[[float], Summary], last: Summary, growth: float) -> I
 
 
 def _by_score(solver: WarmSolver, plan: Plan) -> list[Summary]:
-    def validate(lam: float) -> Summary:
-        return solver.validate(lam, max(plan.tol, SEARCH_TOL))
-
+    validate = _validating(solver, plan)
     best = validate(solver.first_lambda()) if solver.can_score else None
     if best is None or best.score is None:
         raise InputError(
@@ -101,11 +122,13 @@ def _by_score(solver: WarmSolver, plan: Plan) -> list[Summary]:
     trials = []
     for trial in _climb(validate, best, plan.growth):
         trials.append(trial)
+        halved = _parts(trial) <= _parts(best) / 2
+        coarser = halved if plan.penalty.fuses else trial.lam >= 64 * best.lam
         if _score(trial) <= _score(best):
             best = trial
-        elif trial.lam >= 8 * best.lam and trial.clusters <= best.clusters / 2:
+        elif trial.lam >= 8 * best.lam and coarser:
             break  # well past the valley
-    return [*trials, replace(solver.solve(best.lam, plan.tol), score=best.score)]
+    return [*trials, replace(_solving(solver, plan)(best.lam), score=best.score)]
 
 
 def _score(trial: Summary) -> float:
@@ -120,7 +143,7 @@ def _by_clusters(solver: WarmSolver, plan: Plan, wanted: int) -> list[Summary]:
         return trials[-1]
 
     def miss(summary: Summary) -> int:
-        return abs(summary.clusters - wanted)
+        return abs(_parts(summary) - wanted)
 
     low = high = solve(0.0)
     if wanted < low.components:
@@ -130,21 +153,21 @@ def _by_clusters(solver: WarmSolver, plan: Plan, wanted: int) -> list[Summary]:
         )
     if wanted > low.nodes:
         raise InputError(f"{wanted} clusters cannot be reached: there are only {low.nodes} nodes")
-    if wanted < low.clusters:
+    if wanted < _parts(low):
         for high in _climb(solve, solve(solver.first_lambda()), max(plan.growth, 3.0)):
-            if high.clusters <= wanted:
+            if _parts(high) <= wanted:
                 break
             low = high
-    while low.clusters > wanted > high.clusters and high.lam > low.lam * (1 + 1e-5):
+    while _parts(low) > wanted > _parts(high) and high.lam > low.lam * (1 + 1e-5):
         if miss(trials[-1]) <= wanted // 200 or len(trials) > MOST_LAMBDAS // 10:
             break
         middle = solve(_between(low, high, wanted))
-        low, high = (middle, high) if middle.clusters > wanted else (low, middle)
+        low, high = (middle, high) if _parts(middle) > wanted else (low, middle)
     nearest = min(reversed(trials), key=miss)
     if nearest is not trials[-1]:
         solve(nearest.lam)
     if miss(trials[-1]):
-        remark = f"asked for {wanted} clusters; the nearest count found is {trials[-1].clusters}"
+        remark = f"asked for {wanted} clusters; the nearest count found is {_parts(trials[-1])}"
         trials[-1] = replace(trials[-1], remark=remark)
     return trials
 
@@ -153,5 +176,5 @@ def _between(low: Summary, high: Summary, wanted: int) -> float:
     """Interpolate lambda on log scales, but not so near an end that the bracket stalls."""
     if low.lam == 0:
         return high.lam / 10
-    share = math.log(low.clusters / wanted) / math.log(low.clusters / high.clusters)
+    share = math.log(_parts(low) / wanted) / math.log(_parts(low) / _parts(high))
     return float(low.lam * (high.lam / low.lam) ** min(max(share, 0.25), 0.75))

@@ -32,6 +32,10 @@ class Plan:
             raise InputError(f"penalty must be one from nl_spark.penalties, not {self.penalty!r}")
         if self.lam is not None and self.clusters is not None:
             raise InputError("give lambda or a number of clusters, not both")
+        if self.clusters is not None and not self.penalty.fuses:
+            raise InputError(
+                f"the {self.penalty.name or 'given'} penalty forms no clusters; give lambda"
+            )
         if self.lams is not None and len(self.lams) == 0:
             raise InputError("the list of lambdas is empty")
         for lam in [self.lam, *(() if self.lams is None else self.lams)]:
@@ -68,7 +72,8 @@ class Summary:
     #: "optimal" (the gap is within tol), "residuals" (no bound, but ADMM's residuals are within
     #: tol), "limit" (stopped early) or "heuristic" (non-convex: the best iterate, not an optimum).
     status: str
-    clusters: int
+    #: None if the penalty does not fuse.
+    clusters: int | None
     components: int
     nodes: int
     edges: int
