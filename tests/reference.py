@@ -57,35 +57,39 @@ def edge_costs(penalty, d):
     return cp.huber(cp.norm(d, axis=1), penalty.knee) if name == "huber" else cp.norm(d, axis=1)
 
 
-def formulate(loss, adjacency, features, labels=None, *, lam, node=None, penalty=None, **per_row):
-    """Return the objective and its variable."""
+def formulate(
+    loss, adjacency, features, labels=None, *, lam, node=None, penalty=None, x=None, **rows
+):
+    """Return the objective at x, and x: by default a variable whose shared entries are one."""
     features = np.asarray(features, float).reshape(len(features), -1)
     labels = None if labels is None else np.asarray(labels, float)
     node = np.arange(len(features)) if node is None else np.asarray(node)
-    x = cp.Variable((adjacency.shape[0], features.shape[1] + loss.linear))
+    if x is None:
+        x = unknown(adjacency.shape[0], features.shape[1] + loss.linear, loss.shared)
     src, dst, weight = edges_of(adjacency)
-    total = total_cost(getattr(loss, "loss", loss), x, features, labels, node, **per_row)
+    total = total_cost(getattr(loss, "loss", loss), x, features, labels, node, **rows)
     if lam and len(src):
         total += (lam * weight) @ edge_costs(penalty, x[src] - x[dst])
     return total, x
 
 
+def unknown(n, p, shared):
+    if not shared:
+        return cp.Variable((n, p))
+    common = {place % p for place in shared}
+    columns = [cp.Variable() * np.ones(n) if k in common else cp.Variable(n) for k in range(p)]
+    return cp.vstack(columns).T
+
+
 def constraints_on(x, loss):
-    """Write the bounds and the sharing of a `Constrained` loss, whose bounds are by place."""
-    if not hasattr(loss, "shared"):
-        return []
-    return [
-        *(x[:, place] >= bound for place, bound in dict(loss.lower or {}).items()),
-        *(x[:, place] <= bound for place, bound in dict(loss.upper or {}).items()),
-        *(x[1:, place] == x[:-1, place] for place in loss.shared),
-    ]
+    """Write the bounds of a `Constrained` loss, which must give them by place."""
+    lower, upper = (getattr(loss, side, None) or {} for side in ("lower", "upper"))
+    return [x[:, k] >= lower[k] for k in lower] + [x[:, k] <= upper[k] for k in upper]
 
 
 def objective_at(x, *problem, **options):
     """Evaluate the objective at x. An undetermined node costs nothing wherever it is."""
-    total, variable = formulate(*problem, **options)
-    variable.value = np.nan_to_num(x)
-    return float(total.value)
+    return float(formulate(*problem, x=cp.Constant(np.nan_to_num(x)), **options)[0].value)
 
 
 def reference(loss, *problem, **options):
@@ -113,12 +117,20 @@ def clusters_of(x, adjacency, within):
     return np.unique(piece, return_index=True)[1][piece]
 
 
+def assert_feasible(x, loss):
+    """Check that bounds and sharing hold to the last digit."""
+    known = x[~np.isnan(x[:, 0])]
+    assert all(holds.all() for holds in constraints_on(known, loss))
+    assert (known == known[:1])[:, list(loss.shared)].all()
+
+
 def assert_optimal(summary, x, problem, lam, tol=1e-6):
     """Check an answer's claims against Clarabel's; return Clarabel's x."""
     least, best = reference(**problem, lam=lam)
     achieved = objective_at(x, **problem, lam=lam)
     error = (achieved - least) / max(achieved, 1e-3)
     assert summary.converged
+    assert_feasible(x, problem["loss"])
     assert abs(summary.objective - achieved) <= 1e-9 * achieved + 1e-12
     assert error <= tol
     assert summary.gap is None or error - 1e-9 <= summary.gap <= tol

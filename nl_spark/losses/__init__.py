@@ -5,6 +5,7 @@ from typing import Any
 from nl_spark import registry
 from nl_spark.losses.absolute_distance import AbsoluteDistance
 from nl_spark.losses.base import Costs, LinearLoss, Loss, Rows
+from nl_spark.losses.constrained import Constrained
 from nl_spark.losses.cvxpy_cost import Cvxpy
 from nl_spark.losses.hinge import Hinge
 from nl_spark.losses.huber import Huber
@@ -18,6 +19,7 @@ from nl_spark.losses.squared_distance import SquaredDistance
 __all__ = [
     "NAMES",
     "AbsoluteDistance",
+    "Constrained",
     "Costs",
     "Cvxpy",
     "Hinge",

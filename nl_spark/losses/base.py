@@ -120,11 +120,6 @@ class Costs(ABC):
         """How many edge updates take about as long as one prox of all nodes."""
         return self.n
 
-    def recall(self, nodes: slice) -> Floats:
-        """Return the `memory` of costs that are bound to the rows of these nodes alone."""
-        first, end, _ = nodes.indices(self.n)
-        return self.memory[self.rows.start[first] : self.rows.start[end]]
-
     def restart(self, x: Floats) -> None:
         """Hear that sweeps start at x, and move it in place to where the costs are finite."""
         return
@@ -174,6 +169,8 @@ class Loss(ABC):
     classifies: ClassVar[bool] = False
     #: Whether labels are counts that may come with an exposure.
     exposed: ClassVar[bool] = False
+    #: The places in x that have one value for all nodes.
+    shared: Sequence[int] = ()
     #: Whether binding merged rows gives the sum of the merged nodes' costs.
     additive: ClassVar[bool] = True
 

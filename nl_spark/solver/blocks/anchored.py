@@ -43,16 +43,22 @@ class Anchored(Costs):
     def minimiser(self) -> Floats:
         return self.inner.minimiser()
 
+    def restart(self, x: Floats) -> None:
+        self.inner.restart(x)
+
     def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
-        held, apart = self.held, cell.copy()
-        apart[held] = k + np.arange(len(held))
-        found = self.inner.admissible(s, apart, k + len(held))
+        held = self.held
+        found = self.inner.admissible(s, self._apart(cell, k), k + len(held))
         if found is None:
             return None
         slopes, springs = found[0], np.bincount(cell[held], minlength=k)
         slopes[held] = s[held]  # a spring takes any slope, and so whatever its cell leaves over
         slopes[held] += ratio(sums(s - slopes, cell, k), springs[:, None])[cell[held]]
         return slopes, found[1][:k] | (springs > 0)
+
+    def concede(self, s: Floats, cell: Ints, stuck: Mask) -> bool:
+        padded = np.pad(stuck, (0, len(self.held)))
+        return self.inner.concede(s, self._apart(cell, len(stuck)), padded)
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         wanted = s + self.inflow(x)
@@ -70,6 +76,12 @@ class Anchored(Costs):
     def smooth(self, x: Floats, s: Floats) -> Smooth | None:
         inner = self.inner.smooth(x, s + self.inflow(x))
         return inner and _Smooth(self, inner)
+
+    def _apart(self, cell: Ints, k: int) -> Ints:
+        """Give each node with a spring a cell of its own."""
+        apart = cell.copy()
+        apart[self.held] = k + np.arange(len(self.held))
+        return apart
 
 
 class _Smooth(Smooth):

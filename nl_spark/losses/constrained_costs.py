@@ -1,0 +1,218 @@
+"""Costs on a convex set: a box, with some entries equal at all nodes.
+
+The prox of a cost plus the set has no closed form, but each has its own. So the cost gets a dual,
+its slope, just as an edge has one: a call moves that by the cost's prox and then projects x, which
+is always feasible. What the projection takes away is the constraints' multiplier, u. For any valid
+u, the gap is that of the cost at the slopes s − u, plus u times the distance to its bound.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.jit import kernel, width
+from nl_spark.kinks import Smooth
+from nl_spark.losses.base import ALL, Costs, Loss, Rows
+from nl_spark.losses.concession import conceded
+from nl_spark.vectors import dots, means, medians, ratio
+
+
+class ConstrainedCosts(Costs):
+    compiled = False  # a prox needs all nodes at once
+
+    def __init__(
+        self, loss: Loss, rows: Rows, inner: Costs, lower: Floats, upper: Floats, shared: Ints
+    ) -> None:
+        super().__init__(loss, rows)
+        self.inner, self.lower, self.upper, self.shared = inner, lower, upper, shared
+        self.has_conjugate, self.fixed = inner.has_conjugate, lower == upper
+        #: The places at which the multipliers' sum over all nodes may not change.
+        self.balanced = shared
+        self.memory = np.concatenate([[1.0], inner.memory, np.zeros(3 * self.n * self.p)])
+        self.boost, inner.memory, own = np.split(self.memory, [1, 1 + len(inner.memory)])
+        #: The last answer, the inner costs' slopes, and the multipliers.
+        self.x, self.slope, self.u = own.reshape(3, self.n, self.p)
+        self._calls = self._due = 0
+
+    def value(self, x: Floats) -> Floats:
+        return self.inner.value(x)
+
+    @property
+    def work(self) -> float:
+        return self.inner.work + 2 * self.n
+
+    def minimiser(self) -> Floats:
+        # Without multipliers, the bound at zero slopes is one on each node's cost by itself.
+        self.slope[:] = self.u[:] = 0
+        self.x[:] = self._unconstrained
+        self.project(self.x, self.rows.mass)
+        return self.x.copy()
+
+    def project(self, x: Floats, weight: Floats) -> None:
+        """Move x in place to the nearest feasible point, with this weight for each node."""
+        if len(self.shared):
+            common = np.zeros(self.n, np.uint32)
+            x[:, self.shared] = means(x[:, self.shared], common, 1, weight)
+        np.clip(x, self.lower, self.upper, out=x)
+
+    def restart(self, x: Floats) -> None:
+        self.project(x, self.curvature)
+        self.x[:], sigma = x, self.boost * self.curvature
+        for _ in range(3):
+            self.slope += sigma[:, None] * (x - self._inner_prox(sigma))
+        self._calls, self._due, self._marks = 0, 10, (self.x.copy(), self.slope.copy())
+
+    def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
+        sigma = self.boost * self.curvature
+        near, total = self._inner_prox(sigma), np.zeros(self.p)
+        _aim(width(self.p), v, rho, sigma, near, self.x, self.slope, self.u, total)
+        lower, upper = self.lower.copy(), self.upper.copy()
+        common = np.clip(total / (rho + sigma).sum(), lower, upper)[self.shared]
+        lower[self.shared] = upper[self.shared] = common
+        _clip(width(self.p), lower, upper, rho, sigma, self.x, self.u)
+        out[:] = self.x
+        self._calls += 1
+        if self._calls == self._due:
+            self._balance(sigma)
+
+    def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
+        found = self.inner.admissible(s - self.u, cell, k)
+        return found and (found[0] + self.u, found[1])
+
+    def concede(self, s: Floats, cell: Ints, stuck: Mask) -> bool:
+        u = conceded(self.inner, s, self.u, self.fixed, self.balanced, cell, stuck)
+        if u is not None:
+            self.u[:] = u
+        return u is not None
+
+    def fenchel(self, x: Floats, s: Floats) -> Floats:
+        u, own = self.u.copy(), self.u[:, self.shared]
+        net = own.mean(axis=0)  # only that presses on a shared entry's bound
+        u[:, self.shared] = net * (np.abs(net) > 1e-13 * np.abs(own).mean(axis=0))
+        room = np.where(u > 0, self.upper, self.lower) - x
+        slack = dots(u, np.where(np.isinf(room), 0, room))  # rounding may point at no bound
+        if not ((self.lower <= x) & (x <= self.upper)).all():
+            slack[:] = np.inf
+        return self.inner.fenchel(x, s - self.u) + slack
+
+    def smooth(self, x: Floats, s: Floats) -> Smooth | None:
+        inner = self.inner.smooth(x, s - self.u)
+        return inner and _Smooth(self, inner)
+
+    def unbounded(self, component: Ints, k: int) -> Mask:
+        intercept = self._unconstrained[:, -1]
+        stopped = (intercept < self.lower[-1]) | (intercept > self.upper[-1])
+        if self.p - 1 in self.shared:
+            component = np.zeros_like(component)
+        free = self.inner.unbounded(component, k) & (np.bincount(component, stopped, k) == 0)
+        return np.full(k, free[0]) if self.p - 1 in self.shared else free
+
+    @cached_property
+    def curvature(self) -> Floats:
+        """A guess for each node, from what it would pay at another node's best x."""
+        alone, mass = self._unconstrained, self.rows.mass
+        other, seen = alone.copy(), np.flatnonzero(mass)
+        other[seen] = alone[np.roll(seen, 1)]
+        rise = self.inner.value(other) - self.inner.value(alone)
+        secant = ratio(2 * rise, mass * dots(other - alone, other - alone))
+        common = np.zeros(self.n, int)
+        unit, typical = (medians(a, common, 1)[0] or 1.0 for a in (secant, mass))
+        return unit * np.where(mass > 0, mass, typical / 100)
+
+    @cached_property
+    def _unconstrained(self) -> Floats:
+        return self.inner.minimiser()
+
+    def _inner_prox(self, sigma: Floats) -> Floats:
+        near = np.empty_like(self.x)
+        self.inner.prox(self.x + self.slope / sigma[:, None], sigma, near)
+        return near
+
+    def _balance(self, sigma: Floats) -> None:
+        """Move sigma towards where x and the slopes travel equally far in its norm."""
+        x, slope = self.x - self._marks[0], self.slope - self._marks[1]
+        primal, dual = sigma @ dots(x, x), (dots(slope, slope) / sigma).sum()
+        if primal * dual > 0:
+            self.boost *= np.clip(dual / primal, 1e-2, 1e2) ** 0.25
+        self._due += max(10, self._calls // 4)
+        self._marks = self.x.copy(), self.slope.copy()
+
+
+class _Smooth(Smooth):
+    """A bound is a spring that stiffens as the blur shrinks. Newton's system does the sharing."""
+
+    def __init__(self, costs: ConstrainedCosts, inner: Smooth) -> None:
+        self.costs, self.inner, self.kinked = costs, inner, inner.kinked
+
+    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+        gradient, hessian = self.inner.expand(at, level, length)
+        if level == 0:
+            return gradient + self.costs.u, hessian
+        beyond = self._beyond(at)
+        spring = ((beyond != 0) | self.costs.fixed) * self.costs.curvature[:, None] / level
+        self._expansion = gradient, hessian, beyond, spring
+        return gradient + spring * beyond, hessian + spring[:, None] * np.eye(self.costs.p)
+
+    def surplus(self, at: Floats, level: float, length: Floats) -> float:
+        beyond = self._beyond(at)
+        springs = self.costs.curvature @ dots(beyond, beyond) / (2 * level)
+        return self.inner.surplus(at, level, length) + float(springs)
+
+    def advance(self, step: Floats) -> None:
+        costs, shared = self.costs, self.costs.shared
+        gradient, hessian, beyond, spring = self._expansion
+        self.inner.advance(step)
+        costs.slope[:] = gradient + np.einsum("ijk,ik->ij", hessian, step)
+        u = spring * (beyond + step)
+        costs.u[:] = np.where((u * beyond > 0) | costs.fixed, u, 0)
+        own = costs.slope[:, shared]
+        excess = costs.u[:, shared].sum(axis=0) + own.sum(axis=0)
+        costs.u[:, shared] = np.outer(costs.curvature / costs.curvature.sum(), excess) - own
+
+    def sharpen(self, x: Floats, level: float, length: Floats) -> Floats:
+        x = self.inner.sharpen(x, level, length).copy()
+        self.costs.project(x, self.costs.curvature)
+        return x
+
+    def _beyond(self, x: Floats) -> Floats:
+        return x - np.clip(x, self.costs.lower, self.costs.upper)
+
+
+@kernel
+def _aim(
+    width: tuple[int, ...],
+    v: Floats,
+    rho: Floats,
+    sigma: Floats,
+    near: Floats,
+    x: Floats,
+    slope: Floats,
+    aim: Floats,
+    total: Floats,
+) -> None:
+    """Move the slopes, and find where x would go without constraints, and the weighted total."""
+    for i in range(len(v)):
+        give = 1 / (rho[i] + sigma[i])
+        for k in range(len(width) or v.shape[1]):
+            slope[i, k] += sigma[i] * (x[i, k] - near[i, k])
+            pull = rho[i] * v[i, k] + sigma[i] * near[i, k] - slope[i, k]
+            aim[i, k] = pull * give
+            total[k] += pull
+
+
+@kernel
+def _clip(
+    width: tuple[int, ...],
+    lower: Floats,
+    upper: Floats,
+    rho: Floats,
+    sigma: Floats,
+    x: Floats,
+    aim: Floats,
+) -> None:
+    """Project the aim onto x, and turn it into the multipliers."""
+    for i in range(len(x)):
+        for k in range(len(width) or x.shape[1]):
+            x[i, k] = min(max(aim[i, k], lower[k]), upper[k])
+            aim[i, k] = (rho[i] + sigma[i]) * (aim[i, k] - x[i, k])
