@@ -1,12 +1,12 @@
 """Blocks and their exchange in one process, so that the block solver is tested without Spark."""
 
-import pickle
 from functools import partial
 
 import numpy as np
 import pymetis
 import scipy.sparse as sp
 
+from nl_spark.distributed.parcels import unwrap, wrap
 from nl_spark.solver import Block, BlockSolver, Plan, block_solution
 from tests.reference import edges_of
 
@@ -21,7 +21,7 @@ class LocalExchange:
         inboxes, self.mail, reports = self.mail, [{} for _ in self.blocks], []
         for block, inbox in zip(self.blocks, inboxes, strict=True):
             result = step(block, self.states[block.index], inbox)
-            self.states[block.index], outbox, report = pickle.loads(pickle.dumps(result))
+            self.states[block.index], outbox, report = unwrap(wrap(result))
             self._deliver(block.index, outbox)
             reports.append(report)
         return reports
@@ -30,7 +30,7 @@ class LocalExchange:
         inboxes, self.mail, reports = self.mail, [{} for _ in self.blocks], []
         for index, inbox in enumerate(inboxes):
             if inbox:
-                outbox, report = pickle.loads(pickle.dumps(step(index, inbox)))
+                outbox, report = unwrap(wrap(step(index, inbox)))
                 self._deliver(index, outbox)
                 reports.append(report)
         return reports

@@ -243,6 +243,7 @@ class _Solve:
         """Count a round, whose solves are as accurate as the present gap warrants."""
         order, budget = self.order, self.budget
         self.rounds += 1
+        log.debug("lambda %g, round %d starts", order.lam, self.rounds)
         loosest = 1e-4 if self.rounds <= 2 else 1e-6
         tol = max(min(order.goal * self.shortfall / 1000, loosest), order.goal / 10)
         limit = min(budget, 5000) if self.convex else max(budget // HEURISTIC_ANSWERS, 1)
