@@ -21,6 +21,7 @@ from nl_spark.solver.block import Exchange
 from nl_spark.solver.blocks import budget, cut_admm, links, seam, steps, teams
 from nl_spark.solver.blocks.mail import Post
 from nl_spark.solver.blocks.reports import Census, Outline, Review, Totals, total
+from nl_spark.solver.blocks.sharing import Sharing
 from nl_spark.solver.blocks.workspace import Order, Workspace
 from nl_spark.solver.plan import Plan, Summary
 
@@ -39,6 +40,7 @@ class BlockSolver:
     def __init__(self, plan: Plan, exchange: Exchange) -> None:
         self.plan, self.exchange = plan, exchange
         self._orders: dict[bool, Order] = {}  # for each set of rows, once it has been surveyed
+        self._sharing: dict[bool, Sharing] = {}
 
     @property
     def can_score(self) -> bool:
@@ -54,8 +56,15 @@ class BlockSolver:
         return self._solve(lam, tol, training=True)
 
     def _solve(self, lam: float, tol: float, training: bool) -> Summary:
-        order = self._orders.get(training) or Order(self.plan, training=training)
-        solve = _Solve(self.exchange, replace(order, lam=lam, goal=tol))
+        solve = partial(self._solve_plan, training)
+        if not len(self.plan.loss.shared):
+            return solve(self.plan, lam, tol)
+        sharing = Sharing(Order(self.plan, training=training), self.exchange, solve)
+        return self._sharing.setdefault(training, sharing).solve(lam, tol)
+
+    def _solve_plan(self, training: bool, plan: Plan, lam: float, tol: float) -> Summary:
+        order = self._orders.get(training) or Order(plan, training=training)
+        solve = _Solve(self.exchange, replace(order, plan=plan, lam=lam, goal=tol))
         if training not in self._orders:
             self._orders[training] = solve.survey()
         return solve.run()

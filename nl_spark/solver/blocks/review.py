@@ -57,19 +57,20 @@ def review(work: Workspace, answer: Answer) -> Review:
     """Account for an answer, with the present duals."""
     problem, shared = work.problem, work.memory.components
     assert shared is not None
-    ledger, linked = _ledger(work, answer), slice(None if work.order.lam > 0 else 0)
+    accounts, linked = ledger(work, answer), slice(None if work.order.lam > 0 else 0)
     spans = np.zeros(problem.land.k, bool)
     spans[shared.number[linked]] = True
     return Review(
-        own=ledger.select(~spans).close(work.order.goal),
-        shared=ledger.select(spans),
+        own=accounts.select(~spans).close(work.order.goal),
+        shared=accounts.select(spans),
         component=shared.label[linked],
         census=_census(work, answer),
         provable=problem.has_gap,
     )
 
 
-def _ledger(work: Workspace, answer: Answer) -> Ledger:
+def ledger(work: Workspace, answer: Answer) -> Ledger:
+    """Return the accounts of each of the block's components."""
     problem, memory, node, x = work.problem, work.memory, work.cut_node, answer.x
     costs, land, penalty, pairs = problem.costs, problem.land, problem.penalty, work.pairs
     ends, duals = np.concatenate([x[node], answer.far_x]), memory.cut_duals[: pairs.m]
