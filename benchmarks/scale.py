@@ -109,7 +109,10 @@ def main() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
     logging.getLogger("nl_spark").setLevel(os.environ.get("LOG_LEVEL", "INFO"))
 
-    with tempfile.TemporaryDirectory() as folder, spark_session({"spark.master": "local[2]"}) as spark:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        spark_session({"spark.master": "local[2]"}) as spark,
+    ):
         nodes, edges, settings = problem(spark, arguments, Path(folder))
         lam = arguments.lam or LAMBDAS[arguments.case]
         lasso = NetworkLasso(lam=lam, blocks=arguments.blocks, **settings)

@@ -4,6 +4,7 @@ A band has the nodes near the boundary as they are, and beyond them the part's p
 each as one node.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
 from nl_spark._typing import Floats, Ints, Mask
-from nl_spark.coarsening import contract
+from nl_spark.coarsening import contract, gather
 from nl_spark.losses import Loss
 from nl_spark.network import Graph
 from nl_spark.solver.blocks.budget import Footprint
@@ -20,7 +21,7 @@ from nl_spark.solver.problem import Problem, State
 from nl_spark.vectors import means, ratio, sums, totals
 
 #: The share of a band that is kept for nodes as they are.
-FINE = 0.6
+FINE = 0.5
 #: A part with at most this many nodes counts as this large, since its band costs nothing anyway.
 SMALL = 800
 
@@ -72,20 +73,47 @@ def condense(
     boundary = cut_edges > 0
     if loss.additive:
         fine = _nearest(part.graph, boundary, load, FINE * room)
-        group, k = part.graph.pieces(fused & ~fine[part.graph.src] & ~fine[part.graph.dst])
+        fused = fused & ~fine[part.graph.src] & ~fine[part.graph.dst]
+
+        def loads(merged: Graph, group: Ints) -> Floats:
+            # What a group's rows take is known only once its loss has merged them.
+            each = (
+                footprint.node
+                + footprint.row
+                + footprint.edge / 2 * merged.around(np.ones(merged.m))
+            )
+            each[group[fine]] = load[fine]
+            return each
+
+        group, k = part.graph.pieces(fused)
         coarse = contract(part.graph, group, k).coarse
-        # What a cluster's rows take is known only once its loss has merged them.
-        merged = (
-            footprint.node + footprint.row + footprint.edge / 2 * coarse.around(np.ones(coarse.m))
-        )
-        merged[group[fine]] = load[fine]
-        groups = _numbered(_nearest(coarse, np.bincount(group, fine, k) > 0, merged, room), group)
+        if loads(coarse, group).sum() < room:
+            for group, coarse in _patches(part, problem, group):
+                if loads(coarse, group).sum() <= room:
+                    break
+        near = np.bincount(group, fine, coarse.n) > 0
+        groups = _numbered(_nearest(coarse, near, loads(coarse, group), room), group)
         band = _band(part, problem, loss, groups)
         cut_edges = np.bincount(band.cut.node, minlength=groups.k) * 1.0
         if footprint.loads(band.graph, band.rows, cut_edges).sum() <= 1.1 * allowance:
             return band, groups
     groups = _numbered(_nearest(part.graph, boundary, load, room), np.arange(len(load)))
     return _band(part, problem, loss, groups), groups
+
+
+def _patches(part: Part, problem: Problem, cluster: Ints) -> Iterator[tuple[Ints, Graph]]:
+    """Yield ever coarser groups within the clusters, and their graph; the last are the clusters.
+
+    Groups grow across the edges with most room for more flow, so they part where a cluster might.
+    """
+    graph, y, group = part.graph, part.state.y, np.arange(part.graph.n, dtype=np.uint32)
+    while (within := cluster[graph.src] == cluster[graph.dst]).any():
+        slack = np.maximum(1 - problem.penalty.reach(graph, y), 0.01)
+        parent, k = gather(graph, within * graph.weight * slack**2)
+        merged, inherited = contract(graph, parent, k), np.empty(k, np.uint32)
+        inherited[parent] = cluster
+        graph, y, group, cluster = merged.coarse, merged.restrict(y), parent[group], inherited
+        yield group, graph
 
 
 def _nearest(graph: Graph, chosen: Mask, load: Floats, room: float) -> Mask:
