@@ -144,19 +144,23 @@ class _Smooth(Smooth):
 
     def __init__(self, costs: ConstrainedCosts, inner: Smooth) -> None:
         self.costs, self.inner, self.kinked = costs, inner, inner.kinked
+        self.stiffness: Floats | None = None
 
     def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
         gradient, hessian = self.inner.expand(at, level, length)
         if level == 0:
             return gradient + self.costs.u, hessian
+        if self.stiffness is None:  # an entry in raw units needs a spring to match
+            typical = np.einsum("ikk->k", hessian) / self.costs.curvature.sum()
+            self.stiffness = np.outer(self.costs.curvature, 1 + typical)
         beyond = self._beyond(at)
-        spring = ((beyond != 0) | self.costs.fixed) * self.costs.curvature[:, None] / level
+        spring = ((beyond != 0) | self.costs.fixed) * self.stiffness / level
         self._expansion = gradient, hessian, beyond, spring
         return gradient + spring * beyond, hessian + spring[:, None] * np.eye(self.costs.p)
 
     def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        beyond = self._beyond(at)
-        springs = self.costs.curvature @ dots(beyond, beyond) / (2 * level)
+        assert self.stiffness is not None
+        springs = np.vdot(self.stiffness, self._beyond(at) ** 2) / (2 * level)
         return self.inner.surplus(at, level, length) + float(springs)
 
     def advance(self, step: Floats) -> None:
