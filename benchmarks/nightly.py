@@ -1,10 +1,11 @@
 """A warm start against a cold one, after 1% of the nodes have changed overnight.
 
 Half of those have new values, a quarter have left and a quarter are new, each with its edges.
+They lie scattered over the graph, or with --district side by side.
 The first table times the solver in this process. The second is the whole estimator on Spark, and
 counts the nodes that keep their label among those whose cluster carries on.
 
-    python benchmarks/nightly.py [--nodes 100000] [--repeats 3] [--only solver|spark] [--blocks B]
+    python benchmarks/nightly.py [--nodes 100000] [--only solver|spark] [--district] [--blocks B]
 """
 
 import argparse
@@ -15,6 +16,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from cases import Case, houses, mixture
+from scipy.sparse.csgraph import breadth_first_order
 
 from nl_spark import NetworkLasso
 from nl_spark.cli.session import spark_session
@@ -28,10 +30,12 @@ PROBLEMS = {
 }
 
 
-def nights(case: Case) -> tuple[Block, Block]:
+def nights(case: Case, district: bool) -> tuple[Block, Block]:
     rng = np.random.default_rng(1)
     n = len(case.features)
-    left, came, *revised = np.array_split(rng.permutation(n)[: n // 100], 4)
+    around = breadth_first_order(case.adjacency, 0, directed=False, return_predecessors=False)
+    touched = (around if district else rng.permutation(n))[: n // 100]
+    left, came, *revised = np.array_split(rng.permutation(touched), 4)
     changed = "features" if case.labels is None else "labels"
     values, revised = getattr(case, changed).copy(), np.concatenate(revised)
     values[revised] += rng.normal(size=values[revised].shape)
@@ -70,24 +74,26 @@ def started_from(solver: Solver, today: Block) -> Block:
     return replace(today, start=x.to_numpy().copy(), start_duals=duals.to_numpy().copy())
 
 
-def in_process(name: str, case: Case, lam: float | None, repeats: int) -> None:
-    plan, (yesterday, today) = Plan(case.loss, lam=lam), nights(case)
+def in_process(name: str, case: Case, lam: float | None, args: argparse.Namespace) -> None:
+    plan, (yesterday, today) = Plan(case.loss, lam=lam), nights(case, args.district)
     solver, first, _ = solved(plan, yesterday)
     starts = (plan, today), (replace(plan, lam=first.lam), started_from(solver, today))
-    runs = [[solved(*start)[1:] for start in starts] for _ in range(repeats)]
+    runs = [[solved(*start)[1:] for start in starts] for _ in range(args.repeats)]
     cold, warm = (statistics.median(run[at][1] for run in runs) for at in (0, 1))
     iterations = " | ".join(str(summary.iterations) for summary, _ in runs[0])
     print(
-        f"| {name} | {lam or 'chosen'} | {runs[0][1][0].clusters:,} | {iterations} | {cold:.2f} | {warm:.2f} "
-        f"| {warm / cold:.2f} |",
+        f"| {name} | {lam or 'chosen'} | {runs[0][1][0].clusters:,} | {iterations} "
+        f"| {cold:.2f} | {warm:.2f} | {warm / cold:.2f} |",
         flush=True,
     )
 
 
-def on_spark(spark, name: str, case: Case, lam: float | None, blocks: int | None) -> None:
+def on_spark(spark, name: str, case: Case, lam: float | None, args: argparse.Namespace) -> None:
     columns = [f"a{at}" for at in range(case.features.shape[1])]
     label = None if case.labels is None else "y"
-    lasso = NetworkLasso(loss=case.loss, featuresCols=columns, labelCol=label, lam=lam, blocks=blocks)
+    lasso = NetworkLasso(
+        loss=case.loss, featuresCols=columns, labelCol=label, lam=lam, blocks=args.blocks
+    )
 
     def fit(block: Block, warm_start=None):
         nodes = pd.DataFrame(block.features, columns=columns).assign(id=block.ids)
@@ -99,7 +105,7 @@ def on_spark(spark, name: str, case: Case, lam: float | None, blocks: int | None
         model = lasso.fit(nodes, edges=edges, warm_start=warm_start)
         return model, time.perf_counter() - started
 
-    yesterday, today = nights(case)
+    yesterday, today = nights(case, args.district)
     first, _ = fit(yesterday)
     (cold, cold_seconds), (warm, warm_seconds) = fit(today), fit(today, first)
     again, _ = fit(today, warm)
@@ -126,15 +132,21 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", choices=["solver", "spark"])
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
+    parser.add_argument("--lambdas", type=float, nargs="+")
     parser.add_argument("--blocks", type=int)
+    parser.add_argument("--district", action="store_true")
     args = parser.parse_args()
     cases = {name: PROBLEMS[name][0](args.nodes) for name in args.problems}
-    runs = [(name, case, lam) for name, case in cases.items() for lam in PROBLEMS[name][1]]
+    runs = [
+        (name, case, lam)
+        for name, case in cases.items()
+        for lam in args.lambdas or PROBLEMS[name][1]
+    ]
 
     if args.only != "spark":
         header("clusters", "cold iterations", "warm", "cold seconds", "warm", "warm / cold")
         for run in runs:
-            in_process(*run, args.repeats)
+            in_process(*run, args)
     if args.only != "solver":
         header(
             *("cold rounds", "warm", "cold summary.seconds", "warm", "cold fit, seconds", "warm"),
@@ -142,7 +154,7 @@ def main() -> None:
         )
         with spark_session({}) as spark:
             for run in runs:
-                on_spark(spark, *run, args.blocks)
+                on_spark(spark, *run, args)
 
 
 if __name__ == "__main__":

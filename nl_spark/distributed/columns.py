@@ -102,11 +102,16 @@ class Columns:
             return f"if(trim({alias}) != '', coalesce({_parsed(alias)}, {NOT_A_NUMBER}), null)"
         return self.cast(name, "double")
 
+    def source(self, names: Sequence[str]) -> Source:
+        if isinstance(self._find(names[0])[1], _SCALARS) or len(names) > 1:
+            return Source(tuple(names))
+        return Source(tuple(names), True, _attributes(self.fields[self._matches(names[0])[0]]))
+
     def vector(self, names: Sequence[str]) -> tuple[str, Source]:
         """An array of doubles, from numeric columns or from one array or ML vector column."""
-        alias, kind = self._find(names[0])
-        if len(names) > 1 or isinstance(kind, _SCALARS):
-            return f"array({', '.join(map(self.number, names))})", Source(tuple(names))
+        (alias, kind), source = self._find(names[0]), self.source(names)
+        if not source.packed:
+            return f"array({', '.join(map(self.number, names))})", source
         if kind.simpleString() == "vector":
             # Imported here because tasks, which import this module, should not wait for pyspark.ml.
             from pyspark.ml.functions import vector_to_array
@@ -116,8 +121,7 @@ class Columns:
             self.frame = self.frame.withColumn(alias, dense)
         elif not (isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.NumericType)):
             raise self._wrong_type(names[0], "numbers, arrays of numbers or ML vectors")
-        attributes = _attributes(self.fields[self._matches(names[0])[0]])
-        return f"cast({alias} as array<double>)", Source(tuple(names), True, attributes)
+        return f"cast({alias} as array<double>)", source
 
     def time(self, name: str) -> str:
         """A number as it is, or a date or a timestamp as seconds since 1970."""

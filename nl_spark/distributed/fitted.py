@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from nl_spark import penalties
 from nl_spark._typing import Floats
 from nl_spark.checks import simple_edges
 from nl_spark.distributed.columns import Columns, common_id_type
@@ -34,6 +35,7 @@ class Fitted:
     places: DataFrame | None
     edges: DataFrame | None  # src, dst, weight, dual, fused; format 1 stored none
     dated: bool | None  # whether the places are dates, if that is known
+    penalty: penalties.Penalty | None  # None unless it is built in
     unused_labels: range | None = None  # after a warm start: numbers that were never labels
 
     def tables(self) -> dict[str, DataFrame]:
@@ -49,6 +51,7 @@ class Fitted:
             "made_ids": self.made_ids,
             "geometry": self.geometry and asdict(self.geometry),
             "dated": self.dated,
+            "penalty": self.penalty and {"name": self.penalty.name} | options_of(self.penalty),
             # As text, since many readers of JSON round long numbers.
             "unused_labels": None if unused is None else [str(unused.start), str(unused.stop)],
         }
@@ -60,7 +63,7 @@ class Fitted:
             scales = Scales(np.array(scales["centre"]), np.array(scales["scale"]))
         if geometry is not None:
             geometry = Geometry(**{**geometry, "weighting": Weighting(**geometry["weighting"])})
-        unused = metadata.get("unused_labels")
+        unused, penalty = metadata.get("unused_labels"), metadata.get("penalty")
         return cls(
             nodes=tables["nodes"],
             width=metadata["width"],
@@ -70,6 +73,7 @@ class Fitted:
             places=tables.get("places"),
             edges=tables.get("edges"),
             dated=metadata.get("dated"),
+            penalty=penalty and penalties.named(**penalty),
             unused_labels=unused and range(*map(int, unused)),
         )
 
@@ -119,9 +123,9 @@ class Fitted:
     def _between(self, links: DataFrame, nodes: DataFrame) -> DataFrame:
         """New nodes' Weber points, taken in the units in which the fit measured distances."""
         if self.scales is None:
-            return weber_points(links, nodes)
+            return weber_points(links, nodes, self.penalty)
         nodes = nodes.where("x is not null")
-        points = weber_points(links, _converted(nodes, self.scales.to_standard))
+        points = weber_points(links, _converted(nodes, self.scales.to_standard), self.penalty)
         points = _converted(points.selectExpr("*", "x as standard"), self.scales.to_original)
         points = keep(points, eager=False)
         # A point that lies on a cluster gets that cluster's x to the last bit.
@@ -133,6 +137,11 @@ class Fitted:
         return points.join(leaders, ["cluster", "standard"], "left").selectExpr(
             "id", "coalesce(original, x) as x", "cluster"
         )
+
+
+def options_of(part: Any) -> dict[str, float]:
+    """The settings of a built-in loss or penalty, as JSON values."""
+    return {name: float(value) for name, value in asdict(part).items()}
 
 
 def _converted(frame: DataFrame, convert: Callable[[Floats], Floats]) -> DataFrame:

@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from nl_spark.distributed.columns import common_id_type
+from nl_spark.distributed.keep import keep
 from nl_spark.errors import InputError
 
 # New labels count up through a stretch of numbers that holds no label of the first fit: the one
@@ -44,9 +45,9 @@ def carry_labels(
     """Relabel `nodes` (id, x, cluster) after the `earlier` ones.
 
     `unused` holds numbers that were never labels; it is None if `earlier` is a first fit. Returns
-    the nodes, what changed, and the numbers that are still unused.
+    the nodes, for the caller to keep; what changed; and the numbers that are still unused.
     """
-    pairs = _judged(_overlaps(nodes, earlier)).localCheckpoint(eager=False)
+    pairs = keep(_judged(_overlaps(nodes, earlier)), eager=False)
     number = "try_cast(old as bigint)"
     totals = _COUNTS | {
         "below": f"greatest(max(if({number} <= {_LANDMARK}, {number}, 0)), 0)",

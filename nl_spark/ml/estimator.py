@@ -26,7 +26,7 @@ from nl_spark.losses import Loss
 from nl_spark.ml import storage
 from nl_spark.ml.frames import tables_of
 from nl_spark.ml.model import NetworkLassoModel, Predictor
-from nl_spark.ml.params import NetworkLassoParams
+from nl_spark.ml.params import NetworkLassoParams, built_in
 from nl_spark.ml.results import FitSummary, LassoPath
 from nl_spark.solver import Plan, Summary
 
@@ -110,6 +110,7 @@ class NetworkLasso(Estimator[NetworkLassoModel], NetworkLassoParams, MLReadable,
                 geometry=problem.geometry,
                 places=problem.places,
                 edges=outcome.edges,
+                penalty=plan.penalty if built_in(plan.penalty) else None,
                 dated=None if selection.time is None else columns.holds_dates(selection.time),
             )
             if earlier:

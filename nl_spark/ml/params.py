@@ -1,7 +1,6 @@
 """The settings that the estimator and its model share, and what they mean to the layers below."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from os import PathLike, fspath
 from typing import Any, TypeVar
 
@@ -9,11 +8,13 @@ from pyspark.ml.param import Param, Params, TypeConverters
 
 from nl_spark import losses, penalties
 from nl_spark.distributed.columns import Columns
+from nl_spark.distributed.fitted import options_of
 from nl_spark.distributed.inputs import Selection
 from nl_spark.distributed.places import Geometry
 from nl_spark.distributed.problem import Options
 from nl_spark.errors import InputError
 from nl_spark.graphs import Weighting, check_neighbours
+from nl_spark.ml import entries
 from nl_spark.solver import Plan
 
 Self = TypeVar("Self", bound="NetworkLassoParams")
@@ -34,6 +35,11 @@ _DEFAULTS = {
     "neighbours": 10,
     "weighting": Weighting.kind,
 }
+
+
+def built_in(part: Any) -> bool:
+    """Whether a loss or a penalty can be made again from its name and options."""
+    return type(part) in (*losses.NAMES.values(), *penalties.NAMES.values())
 
 
 def _name_or(kind: type) -> Callable[[Any], Any]:
@@ -67,6 +73,11 @@ class NetworkLassoParams(Params):
     )
     eps = _param("eps", "scale of the log penalty", _number)
     knee = _param("knee", "the difference beyond which the huber penalty is linear", _number)
+    shared = _param("shared", "entries of x, by name, that all nodes have in common", _names)
+    lowerBounds = _param(
+        "lowerBounds", "on x: one number, one for each entry, or {name: number}", entries.to_bounds
+    )
+    upperBounds = _param("upperBounds", "on x, like lowerBounds", entries.to_bounds)
     lam = _param("lam", "lambda; without it, `clusters` or the held-out score decides", _number)
     clusters = _param("clusters", "choose the lambda that leaves this many clusters", _count)
     holdOut = _param("holdOut", "score a lambda on held-out nodes or rows")
@@ -129,11 +140,13 @@ class NetworkLassoParams(Params):
     def _plain_params(self) -> dict[str, Any]:
         """The params that were set, as JSON values. A user's own cost is left out."""
         plain = {param.name: self._get(param.name) for param in self.params if self.isSet(param)}
+        if isinstance(plain.get("loss"), losses.Constrained):
+            plain |= entries.as_params(plain["loss"])
         for name in ("loss", "penalty"):
             if not isinstance(plain.get(name, ""), str):
                 part = plain.pop(name)
-                if type(part) in (*losses.NAMES.values(), *penalties.NAMES.values()):
-                    plain |= {name: part.name} | {k: float(v) for k, v in asdict(part).items()}
+                if built_in(part):
+                    plain |= {name: part.name} | options_of(part)
         if isinstance(weighting := plain.get("weighting"), Weighting):
             plain["weighting"] = [weighting.kind, weighting.scale and float(weighting.scale)]
         return plain
@@ -163,11 +176,14 @@ class NetworkLassoParams(Params):
         labelled = self.isSet("labelCol")
         chosen = self._get("loss") or self._form()[0]
         loss = self._part("loss", chosen, losses.named, ["ridge", "mu", "delta"])
-        if self.isSet("exposureCol") and not loss.exposed:
+        if self._get("exposureCol") and not loss.exposed:
             raise InputError(f"the {loss.name or 'given'} loss takes no exposure column")
         if loss.supervised != labelled:
             needs = "needs a label column" if loss.supervised else "takes no label column"
             raise InputError(f"the {loss.name or 'given'} loss {needs}")
+        limits = [self._get(name) for name in ("lowerBounds", "upperBounds", "shared")]
+        if any(limit is not None for limit in limits):
+            loss = entries.constrained(loss, columns.source(self._selection().features), *limits)
         penalty = self._part("penalty", self._get("penalty"), penalties.named, ["eps", "knee"])
         return Plan(loss, penalty, tol=self._get("tol"), max_iter=self._get("maxIter"), **course)
 

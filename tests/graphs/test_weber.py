@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from nl_spark import weber
+from nl_spark import penalties, weber
 from nl_spark.errors import InputError
 
 
@@ -120,3 +120,27 @@ def test_neighbours_without_an_x_or_a_weight_are_ignored():
 def test_bad_links_are_named(links, message):
     with pytest.raises(InputError, match=message):
         weber.predict([[0], [1]], [0, 1], np.array(links))
+
+
+@pytest.mark.parametrize(
+    ("penalty", "cost"),
+    [
+        (penalties.L1(), cp.norm1),
+        (penalties.Squared(), cp.sum_squares),
+        (penalties.Huber(knee=0.7), lambda d: cp.huber(cp.norm(d), 0.7)),
+    ],
+)
+def test_other_penalties_have_their_own_best_point(penalty, cost):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(12, 3))
+    links = rng.random((8, 12)) * (rng.random((8, 12)) < 0.4)
+    links[2] = 0
+    found, cluster = weber.predict(x, np.arange(12), links, penalty)
+    assert (np.isnan(found[2]).all(), cluster[2]) == (True, -1)
+    for at in np.flatnonzero(links.any(axis=1)):
+        point = cp.Variable(3)
+        total = sum(weight * cost(point - q) for weight, q in zip(links[at], x, strict=True))
+        best = cp.Problem(cp.Minimize(total)).solve(cp.CLARABEL)
+        point.value = found[at]
+        assert total.value == pytest.approx(best, rel=1e-6, abs=1e-7)
+        assert links[at, cluster[at]] > 0

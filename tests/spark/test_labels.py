@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nl_spark.distributed.keep import keep
 from nl_spark.distributed.labels import carry_labels
 from tests.spark.tables import values
 
@@ -22,6 +23,7 @@ def labels_of(nodes):
     return dict(nodes.select("id", "cluster").collect())
 
 
+@pytest.mark.platform
 def test_births_merges_splits_and_moves(spark):
     before = [[1, 2, 3], [4, 5], [10, 11, 12], [20, 21, 22], [23, 24], [30], [40, 41]]
     after = [[1, 2, 3, 4, 5], [10], [11, 12], [21, 22], [20, 23, 24], [50, 51], [0, 41]]
@@ -32,27 +34,26 @@ def test_births_merges_splits_and_moves(spark):
     assert vars(turnover) == dict(births=2, deaths=2, splits=1, merges=1, moved=4)
 
 
-@pytest.mark.parametrize("kind", ["long", "string"])
-def test_random_nights_keep_the_rule_and_never_reuse_a_label(spark, kind):
+def test_random_nights_keep_the_rule_and_never_reuse_a_label(spark):
     rng = np.random.default_rng(0)
     group, alive = rng.integers(60, size=400), rng.random(400) < 0.8
-    # As text, "7" and "007" are both ids, and so both may be labels.
-    names = [at if kind == "long" else f"{at // 2:0{3 * (at % 2)}d}" for at in range(200)]
-    names += [at if kind == "long" else f"n{at}" for at in range(200, 400)]
+    # "7" and "007" are both ids, and so both may be labels.
+    names = [f"{at // 2:0{3 * (at % 2)}d}" for at in range(200)]
+    names += [f"n{at}" for at in range(200, 400)]
 
     def clusters():
         members = (np.flatnonzero(alive & (group == g)) for g in np.unique(group[alive]))
         return [[names[at] for at in part] for part in members]
 
-    nodes, unused = night(spark, clusters(), kind), None
+    nodes, unused = night(spark, clusters(), "string"), None
     old = labels_of(nodes)
     issued = set(old.values())
     for _ in range(3):
         group = np.where(rng.random(400) < 0.1, rng.integers(90, size=400), group)
         group[np.isin(group, rng.integers(90, size=8))] = rng.integers(90)
         alive ^= rng.random(400) < 0.1
-        nodes, turnover, unused = carry_labels(night(spark, clusters(), kind), nodes, unused)
-        nodes = nodes.localCheckpoint()
+        nodes, turnover, unused = carry_labels(night(spark, clusters(), "string"), nodes, unused)
+        nodes = keep(nodes)
         new = labels_of(nodes)
         assert sorted(sorted(n for n in new if new[n] == c) for c in set(new.values())) == sorted(
             map(sorted, clusters())

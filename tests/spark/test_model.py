@@ -129,6 +129,7 @@ def test_a_stored_model_predicts_as_before(either_spark, tmp_path):
     assert loaded.transform(new).first().x == solution(model.nodes)[0][2].tolist()
 
 
+@pytest.mark.platform
 def test_format_1_still_loads(spark):
     model = NetworkLassoModel.load(str(STORED))
     row = model.transform(values(spark, "u, a", "(8, 25)")).first()

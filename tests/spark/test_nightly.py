@@ -71,6 +71,7 @@ def test_format_1_serves_as_a_warm_start(connect):
     assert sorted(row.weight for row in model.edges.collect()) == pytest.approx([9 / 31, 9 / 25])
 
 
+@pytest.mark.platform
 def test_format_2_still_loads_and_remembers_its_labels(spark):
     """Its first night had the labels a, c and 7. On its second, 7 left and 8 was issued."""
     model = NetworkLassoModel.load(HERE / "model_format_2")

@@ -15,6 +15,7 @@ from nl_spark.graphs import Weighting
 from tests.spark.tables import solution, values
 
 
+@pytest.mark.platform
 def test_a_pipeline_is_stored_before_and_after_its_fit(either_spark, tmp_path, monkeypatch):
     if hasattr(kind := type(either_spark), "_default_session"):  # Pipeline takes no session
         monkeypatch.setattr(kind, "_default_session", either_spark)
