@@ -73,9 +73,13 @@ class Newton:
         self.nodes.advance(step)
         self.edges.advance(graph.differences(step))
         # Sharpen only as fast as the steps shrink: a sharp problem is hard to solve from afar.
-        remaining = 0.2 * gain / (norms(self.state.y) @ self.length + land.force @ land.length)
+        stake = max(self._objective - land.least.sum(), 1e-300)
+        size = norms(self.state.y) @ self.length + land.force @ land.length
+        if self.nodes.kinked:  # a raw feature can make kinked costs far cheaper than they look
+            size = min(size, max(10 * stake, 1e-9 * size))
+        remaining = 0.2 * gain / size
         self._next_level = float(np.clip(remaining, self.level / SHARPEN, self.level / 1.2))
-        self.promise = gain / max(self._objective - land.least.sum(), 1e-300)
+        self.promise = gain / stake
         return iterations, gain
 
     def linger(self, objective: float) -> None:
