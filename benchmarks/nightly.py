@@ -10,6 +10,7 @@ counts the nodes that keep their label among those whose cluster carries on.
 
 import argparse
 import statistics
+import tempfile
 import time
 from dataclasses import replace
 
@@ -107,7 +108,9 @@ def on_spark(spark, name: str, case: Case, lam: float | None, args: argparse.Nam
 
     yesterday, today = nights(case, args.district)
     first, _ = fit(yesterday)
-    (cold, cold_seconds), (warm, warm_seconds) = fit(today), fit(today, first)
+    with tempfile.TemporaryDirectory() as folder:
+        first.save(folder)
+        (cold, cold_seconds), (warm, warm_seconds) = fit(today), fit(today, folder)
     again, _ = fit(today, warm)
     old, new = (m.nodes.select("id", "cluster").toPandas().set_index("id") for m in (first, warm))
     both = old.join(new, how="inner", rsuffix="_today")
