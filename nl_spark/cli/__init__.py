@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from nl_spark.cli.arguments import parse
+from nl_spark.cli.arguments import names_a_table, parse
 from nl_spark.cli.failures import EXIT_CODES, SetupError
 from nl_spark.errors import ConvergenceWarning
 
@@ -34,7 +34,7 @@ def _run(argv: Sequence[str] | None) -> None:
         # Imported late, so that --help and a wrong flag are answered at once.
         from nl_spark.cli.session import spark_session
 
-        with spark_session(dict(args.conf)) as spark:
+        with spark_session(dict(args.conf), catalog=names_a_table(args)) as spark:
             from nl_spark.cli import commands
 
             getattr(commands, args.command)(spark, args)
@@ -51,7 +51,9 @@ def _progress_only() -> Iterator[None]:
 
     handler = logging.StreamHandler(sys.stdout)
     handler.addFilter(stamp)
-    handler.setFormatter(logging.Formatter("%(elapsed)7.1f s  %(message)s"))
+    # On a terminal, a line first wipes out the progress bar.
+    wipe = "\r\x1b[K" if sys.stdout.isatty() and sys.stderr.isatty() else ""
+    handler.setFormatter(logging.Formatter(wipe + "%(elapsed)7.1f s  %(message)s"))
     package = logging.getLogger("nl_spark")
     level = package.level
     package.setLevel(logging.INFO)

@@ -2,12 +2,20 @@
 
 import argparse
 import csv
+import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from nl_spark.cli.configuration import flags_in
 from nl_spark.errors import InputError
 
-LOSSES = "squared-distance, absolute-distance, sparse-distance, least-squares, hinge, logistic"
+LOSSES = (
+    "squared-distance, absolute-distance, sparse-distance, least-squares, huber, poisson, hinge, "
+    "logistic"
+)
+TABLE = "table:"  # Before a name, in place of a path.
+PLACES = ("nodes", "edges", "model", "warm_start", "checkpoint", "output")
+RIVALS = ({"--lambda", "--clusters"}, {"--lambdas", "--growth"})
 
 
 class _Parser(argparse.ArgumentParser):
@@ -16,6 +24,30 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Parse the flags of the configuration file and then the given ones, which so prevail."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser, jobs = _parsers()
+    finder = _Parser(prog=parser.prog, add_help=False, allow_abbrev=False)
+    finder.add_argument("--config")
+    path = finder.parse_known_args(argv)[0].config
+    if path is not None and argv[0] in jobs:
+        given = {_flag(word) for word in argv}
+        overruled = {flag for rivals in RIVALS if rivals & given for flag in rivals}
+        stored = flags_in(path, jobs[argv[0]]._option_string_actions)
+        argv[1:1] = [word for word in stored if _flag(word) not in overruled]
+    return parser.parse_args(argv)
+
+
+def names_a_table(args: argparse.Namespace) -> bool:
+    return any((getattr(args, place, None) or "").startswith(TABLE) for place in PLACES)
+
+
+def _flag(word: str) -> str:
+    return word.partition("=")[0]
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
+    """The command's parser, and each job's."""
     parser = _Parser(prog="nl-spark", description="The network lasso on Apache Spark.")
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -26,7 +58,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     fit = command("fit", "give every node a model and a cluster")
     _add_problem(fit)
-    group = fit.add_argument_group("lambda (default, given --label: the best held-out score)")
+    fit.add_argument(
+        "--warm-start",
+        metavar="DIR",
+        help="an earlier fit's output, or this one's: start there and keep its cluster labels",
+    )
+    group = fit.add_argument_group("lambda (default: the warm start's, or the best held out)")
     add = group.add_mutually_exclusive_group().add_argument
     add("--lambda", dest="lam", type=float, metavar="L", help="the strength of the edge penalty")
     add("--clusters", type=int, metavar="N", help="find the lambda that leaves N clusters")
@@ -40,23 +77,32 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     predict = command("predict", "apply a fitted model to rows, of new nodes or fitted ones")
     predict.add_argument("--model", required=True, metavar="DIR", help="the output of a fit")
-    return parser.parse_args(argv)
+    return parser, commands.choices
 
 
 def _add_files(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("files").add_argument
-    add("--nodes", required=True, metavar="PATH", help="Parquet or CSV, a file or a folder")
+    add = parser.add_argument_group("files (table:NAME can stand for any PATH or DIR)").add_argument
+    add("--config", metavar="FILE", help="TOML whose keys are these flags; given flags prevail")
+    add("--nodes", required=True, metavar="PATH", help="Parquet, CSV, JSON lines or Delta")
     add("--edges", metavar="PATH", help="the same; columns src, dst and perhaps weight")
     add("--output", required=True, metavar="DIR", help="a new folder, or an earlier output")
-    add("--decimal-comma", action="store_true", help="numbers in CSV are written like 1234,5")
+    add("--output-format", choices=["parquet", "csv", "json", "delta"], help="default: parquet")
+    add("--checkpoint", metavar="DIR", help="for the state of a run (default: beside the output)")
+    add("--edge-columns", type=names, metavar="A,B", help="for an edge list with no header")
+    for name, mark in [("comma", ","), ("point", ".")]:
+        purpose = f"in CSV, 1{mark}234 is less than 2"
+        add(f"--decimal-{name}", dest="decimal", action="store_const", const=mark, help=purpose)
     for flag, purpose in [
         ("--csv", "an option of Spark's CSV reader, such as nullValue=NA"),
+        ("--json", "an option of Spark's JSON reader, such as allowComments=true"),
         ("--conf", "a Spark setting, such as spark.driver.memory=8g"),
     ]:
         add(flag, action="append", default=[], type=setting, metavar="KEY=VALUE", help=purpose)
 
 
 def _add_problem(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", metavar="FILE", help="write plots as one HTML file")
+
     add = parser.add_argument_group("columns").add_argument
     add(
         "--features",
@@ -67,6 +113,8 @@ def _add_problem(parser: argparse.ArgumentParser) -> None:
         help="numeric columns, or one array or vector column",
     )
     add("--label", dest="labelCol", metavar="COL", help="an empty label marks an unlabelled row")
+    add("--weight", dest="weightCol", metavar="COL", help="how much a row counts")
+    add("--exposure", dest="exposureCol", metavar="COL", help="what a poisson count is out of")
     add("--id", dest="idCol", metavar="COL", help="rows that share it are one node (default: id)")
     add("--src", dest="srcCol", metavar="COL", help="one end of an edge (default: src)")
     add("--dst", dest="dstCol", metavar="COL", help="its other end (default: dst)")
@@ -91,13 +139,22 @@ def _add_problem(parser: argparse.ArgumentParser) -> None:
     )
     add("--ridge", type=float, metavar="R", help="the weight of a node's squared slopes")
     add("--mu", type=float, metavar="M", help="the weight of the norm in sparse-distance")
+    add("--delta", type=float, metavar="D", help="the error beyond which the huber loss is linear")
     add(
-        "--no-standardization",
-        dest="standardization",
-        action="store_false",
-        help="leave the features of a regression or classifier in their own units",
+        "--standardization",
+        action=argparse.BooleanOptionalAction,
+        help="put the features of a regression or classifier on one scale (default: do)",
     )
-    add("--penalty", metavar="NAME", help="norm (default), or the non-convex log")
+    add("--shared", type=names, metavar="A,B", help="entries of x that all nodes have in common")
+    for side in ("lower", "upper"):
+        purpose = f"the {side} bound of an entry of x, or without NAME= of all"
+        add(f"--{side}", action="append", default=[], type=bound, metavar="NAME=V", help=purpose)
+    add(
+        "--penalty",
+        metavar="NAME",
+        help="norm (default), l1, squared, huber, the non-convex log, or MODULE:ATTRIBUTE",
+    )
+    add("--knee", type=float, metavar="K", help="where the huber penalty turns linear")
     add("--eps", type=float, metavar="E", help="the scale of the log penalty")
 
     add = parser.add_argument_group("solver").add_argument
@@ -118,6 +175,11 @@ def names(text: str) -> list[str]:
 
 def numbers(text: str) -> list[float]:
     return [float(number) for number in text.split(",")]
+
+
+def bound(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    return name, float(value)
 
 
 def setting(text: str) -> tuple[str, str]:

@@ -6,72 +6,89 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from pyspark.sql import DataFrame, Observation, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame, SparkSession
 
 from nl_spark.cli.failures import NotConvergedError
-from nl_spark.cli.files import Files
-from nl_spark.cli.own_loss import import_loss
+from nl_spark.cli.files import opened
+from nl_spark.cli.own_code import import_own
+from nl_spark.cli.publishing.results import CLUSTERS, NODES, ROWS, Results, free_name
+from nl_spark.distributed.keep import keep
+from nl_spark.errors import InputError
+from nl_spark.losses import Loss
 from nl_spark.ml import NetworkLasso, NetworkLassoModel
+from nl_spark.penalties import Penalty
 from nl_spark.solver import Summary
 
 log = logging.getLogger(__name__)
 
-NODES, ROWS, SUMMARY = "nodes", "rows", "summary.json"
 ADDED = {"xCol": "x", "clusterCol": "cluster", "predictionCol": "prediction"}
 
 
 def fit(spark: SparkSession, args: Namespace) -> None:
-    params, files = _params(args), Files(spark, args)
+    params = _params(args)
     lasso = NetworkLasso(**params)
-    with files.publishing() as output:
-        nodes, edges = files.read(params)
-        model = lasso.fit(nodes, edges=edges)
+    with opened(spark, args) as files:
+        earlier = files.warm_start()
+        nodes, edges = files.read(params, text_ids=_has_text_ids(earlier))
+        model = lasso.fit(nodes, edges=edges, warm_start=earlier)
+        summary = model.summary.to_dict()
         _report([model.summary])
-        model.save(output.location.uri)  # Its table of nodes is the job's.
+        if summary["moved"] is not None:
+            log.info(
+                "since the warm start: %(births)d births, %(deaths)d deaths, %(merges)d merges, "
+                "%(splits)d splits, %(moved)d nodes moved",
+                summary,
+            )
+        tables = {NODES: model.nodes, CLUSTERS: model.cluster_table}
         if params.get("idCol", "id") not in nodes.columns:  # Made-up ids alone tell nobody much.
-            _transformed(model, nodes).write.parquet(output.uri(ROWS))
-        output.write_json(SUMMARY, model.summary.to_dict())
+            tables[ROWS] = _transformed(model, nodes)
+        files.publish(Results(tables, summary, model.summary.names, model), model)
 
 
 def path(spark: SparkSession, args: Namespace) -> None:
-    params, files = _params(args), Files(spark, args)
+    params = _params(args)
     lasso = NetworkLasso(**params)
-    with files.publishing() as output:
+    with opened(spark, args) as files:
         nodes, edges = files.read(params)
         result = lasso.path(nodes, edges=edges, lams=args.lambdas, growth=args.growth)
         _report(result.table)
-        result.nodes.write.parquet(output.uri(NODES))
         table = [asdict(summary) for summary in result.table]
-        output.write_json(SUMMARY, {"blocks": result.blocks, "names": result.names, "path": table})
+        summary = {"blocks": result.blocks, "names": result.names, "path": table}
+        files.publish(Results({NODES: result.nodes}, summary, result.names), result)
 
 
 def predict(spark: SparkSession, args: Namespace) -> None:
-    files = Files(spark, args)
-    with files.publishing() as output:
-        model = NetworkLassoModel.load(files.inputs["model"].uri)
+    with opened(spark, args) as files:
+        model = files.model()
         params = {p.name: model.getOrDefault(p) for p in model.params if model.isSet(p)}
-        text_ids = dict(model.nodes.dtypes)["id"] == "string"
-        nodes, edges = files.read(params | {"labelCol": None}, lenient=True, text_ids=text_ids)
-        counts = Observation()
-        _transformed(model, nodes, edges).observe(
-            counts, F.expr("count(*) as rows"), F.expr("count_if(x is null) as undetermined")
-        ).write.parquet(output.uri(NODES))
-        summary = dict(counts.get)
-        log.info("%(rows)d rows, %(undetermined)d of them with no x", summary)
-        output.write_json(SUMMARY, summary)
+        params |= {"labelCol": None, "weightCol": None}
+        nodes, edges = files.read(params, lenient=True, text_ids=_has_text_ids(model))
+        rows = keep(_transformed(model, nodes, edges), eager=False)
+        (counts,) = rows.selectExpr("count(*) rows", "count_if(x is null) undetermined").collect()
+        log.info("%d rows, %d of them with no x", *counts)
+        files.publish(Results({NODES: rows}, counts.asDict(), model.summary.names))
 
 
 def _params(args: Namespace) -> dict[str, Any]:
-    """The flags that are the estimator's parameters."""
+    """The flags that are the estimator's parameters. The checkpoint stays the job's own."""
     params = {
         name: value
         for name, value in vars(args).items()
-        if value is not None and hasattr(NetworkLasso, name)
+        if value is not None and hasattr(NetworkLasso, name) and name != "checkpoint"
     }
-    if ":" in params.get("loss", ""):
-        params["loss"] = import_loss(params["loss"])
+    for name, kind in [("loss", Loss), ("penalty", Penalty)]:
+        if ":" in params.get(name, ""):
+            params[name] = import_own(params[name], kind)
+    for side in ("lower", "upper"):
+        if bounds := dict(getattr(args, side)):
+            if "" in bounds and len(bounds) > 1:
+                raise InputError(f"give --{side} either one number, or NAME=VALUE for each entry")
+            params[f"{side}Bounds"] = bounds.get("", bounds)
     return params
+
+
+def _has_text_ids(model: NetworkLassoModel | None) -> bool:
+    return model is not None and dict(model.nodes.dtypes)["id"] == "string"
 
 
 def _report(summaries: Sequence[Summary]) -> None:
@@ -79,12 +96,12 @@ def _report(summaries: Sequence[Summary]) -> None:
         if summary.failure:
             raise NotConvergedError(summary.failure)
         log.info(
-            "lambda %.6g: %s, objective %.8g, gap %s, clusters %d of %d nodes, rounds %d%s",
+            "lambda %.6g: %s, objective %.8g, gap %s, clusters %s of %d nodes, rounds %d%s",
             summary.lam,
             summary.status,
             summary.objective,
             "unknown" if summary.gap is None else f"{summary.gap:.1e}",
-            summary.clusters,
+            "none" if summary.clusters is None else summary.clusters,
             summary.nodes,
             summary.rounds,
             "" if summary.score is None else f", held-out score {summary.score:.6g}",
@@ -98,5 +115,7 @@ def _transformed(
     spare = {model.getParam(param): f"nl_spark_{name}" for param, name in ADDED.items()}
     added = model.transform(table, spare, edges=edges)
     renamed = dict(zip(spare.values(), ADDED.values(), strict=True))
-    renamed |= {name: f"input_{name}" for name in table.columns if name.lower() in ADDED.values()}
+    for name in table.columns:
+        if name.lower() in ADDED.values():
+            renamed[name] = free_name(name, table.columns)
     return added.toDF(*(renamed.get(name, name) for name in added.columns))

@@ -11,5 +11,17 @@ class SetupError(Exception):
     """The machine lacks something that the job needs."""
 
 
+class ConflictError(Exception):
+    """Another run has published to the same output, and its result stands."""
+
+    def __init__(self, output: object) -> None:
+        super().__init__(f"another run has published to {output} meanwhile: run again")
+
+
 BAD_INPUT = 2  # As for a wrong flag. Python itself exits with 1 on an unexpected error.
-EXIT_CODES = {InputError: BAD_INPUT, NotConvergedError: 3, SetupError: 4}
+EXIT_CODES: dict[type[Exception], int] = {
+    InputError: BAD_INPUT,
+    NotConvergedError: 3,
+    SetupError: 4,
+    ConflictError: 5,
+}

@@ -1,17 +1,31 @@
-"""Paths as users give them, resolved once so that Spark and pyarrow mean the same folder."""
+"""Tables and paths as users name them, resolved once so that Spark and pyarrow mean the same."""
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from pyarrow import fs
+from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
+from nl_spark.cli.arguments import TABLE
 from nl_spark.cli.session import on_databricks
 from nl_spark.errors import InputError
 
 URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+):(//(?P<authority>[^/]*))?(?P<path>/.*|$)", re.S)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+
+    def __str__(self) -> str:
+        return TABLE + self.name
+
+    @property
+    def uri(self) -> str:
+        return str(self)
 
 
 @dataclass(frozen=True)
@@ -23,27 +37,45 @@ class Location:
     def __str__(self) -> str:
         return str(self.path) if self.scheme == "file" else self.uri
 
+    def __truediv__(self, name: str) -> "Location":
+        return replace(self, path=self.path / name)
+
+    def sibling(self, name: str) -> "Location":
+        return replace(self, path=self.path.parent / name)
+
     @property
     def uri(self) -> str:
         """The name to give Spark, which takes no percent escapes."""
         return f"{self.scheme}://{self.authority}{self.path}"
 
-    def holds(self, other: "Location") -> bool:
-        return self.scheme == other.scheme and other.path.is_relative_to(self.path)
+    @property
+    def pattern(self) -> str:
+        """The name for Spark's file readers. Only * stays a wildcard: brackets occur in names."""
+        return re.sub(r"([\\\[\]{}?])", r"\\\1", self.uri)
 
-    def renamable(self) -> tuple[fs.FileSystem, PurePosixPath]:
-        """The file system and this path in it, if folders can be renamed there."""
+    def holds(self, other: "Location | Table") -> bool:
+        return (
+            isinstance(other, Location)
+            and self.scheme == other.scheme
+            and (self.renames or self.authority == other.authority)
+            and other.path.is_relative_to(self.path)
+        )
+
+    @property
+    def renames(self) -> bool:
+        """Whether folders can be renamed here. Anything unknown is taken for an object store."""
+        return self.scheme in ("file", "dbfs", "hdfs", "viewfs")
+
+    def mounted(self) -> tuple[fs.FileSystem, PurePosixPath]:
+        """The file system, which must be one that `renames`, and this path in it."""
         if self.scheme == "file":
             return fs.LocalFileSystem(), self.path
         if self.scheme == "dbfs":  # Databricks mounts both volumes and DBFS on the driver.
             mount = "/" if self.path.is_relative_to("/Volumes") else "/dbfs"
             return fs.LocalFileSystem(), PurePosixPath(mount, *self.path.parts[1:])
-        if self.scheme in ("hdfs", "viewfs"):
-            return fs.FileSystem.from_uri(f"{self.scheme}://{self.authority}/")[0], self.path
-        raise InputError(
-            f"cannot publish to {self}: the output is swapped in by renaming a folder, so it "
-            "must be on a local or mounted disk, or on HDFS"
-        )
+        if not self.renames:
+            raise InputError(f"{self} must be on a local or mounted disk, or on HDFS")
+        return fs.FileSystem.from_uri(f"{self.scheme}://{self.authority}/")[0], self.path
 
 
 def default_file_system(spark: SparkSession) -> str:
@@ -52,6 +84,10 @@ def default_file_system(spark: SparkSession) -> str:
         return "dbfs:/"
     # Unlike spark.conf, SET also sees Hadoop's own configuration files.
     return spark.sql("SET fs.defaultFS").collect()[0][1]
+
+
+def resolve(text: str, default: str) -> Location | Table:
+    return Table(text.removeprefix(TABLE)) if text.startswith(TABLE) else locate(text, default)
 
 
 def locate(text: str, default: str) -> Location:
@@ -67,3 +103,18 @@ def locate(text: str, default: str) -> Location:
     if not path.startswith("/"):
         raise InputError(f"{text!r} must be an absolute path or a URI, as Spark reads {default}")
     return Location(scheme, authority, PurePosixPath(os.path.normpath(path)))
+
+
+def data_files(spark: SparkSession, location: Location) -> list[str]:
+    """The URIs of the files at any depth, but for those whose names begin with _ or a dot."""
+    try:
+        return spark.read.option("recursiveFileLookup", True).text(location.pattern).inputFiles()
+    except AnalysisException as error:
+        if "PATH_NOT_FOUND" not in str(error):
+            raise
+        return []
+
+
+def is_delta(spark: SparkSession, location: Location) -> bool:
+    """Needs no Delta jar: as plain Parquet, a Delta table would show its deleted rows too."""
+    return bool(data_files(spark, location / "_delta_log" / "*.json"))

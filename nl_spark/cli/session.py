@@ -21,22 +21,28 @@ log = logging.getLogger(__name__)
 
 APP_NAME = "nl-spark"
 LOOPBACK = "127.0.0.1"
+CATALOG, WAREHOUSE = "spark.sql.catalogImplementation", "spark.sql.warehouse.dir"
 SUBMITTED = "PYSPARK_GATEWAY_PORT"  # Set by spark-submit.
 
 
 @contextmanager
-def spark_session(settings: Mapping[str, str]) -> Iterator[SparkSession]:
-    """Yield a session. One that was running already is neither changed nor stopped."""
+def spark_session(settings: Mapping[str, str], *, catalog: bool = False) -> Iterator[SparkSession]:
+    """Yield a session. One that was running already is neither changed nor stopped.
+
+    With `catalog`, a new one gets the lasting catalog that Spark's own shells have.
+    """
+    remote = "SPARK_REMOTE" in os.environ or "spark.remote" in settings
+    lasting = {CATALOG: "hive"} if catalog and not remote else {}
     if running := _running_session():
         if settings:
             log.warning("--conf is ignored, because Spark is running already")
         yield running
     elif cluster_is_configured(settings):
-        with _start(settings) as spark:
+        with _start({**lasting, **settings}) as spark:
             _hide_spark_info_lines(spark)
             yield spark
     else:
-        with _embedded(settings) as spark:
+        with _embedded({**lasting, **settings}) as spark:
             yield spark
 
 
@@ -70,8 +76,8 @@ def embedded_settings(scratch: Path) -> dict[str, str]:
         ),
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
-        "spark.sql.catalogImplementation": "in-memory",
-        "spark.sql.warehouse.dir": str(scratch / "warehouse"),
+        CATALOG: "in-memory",
+        WAREHOUSE: str(scratch / "warehouse"),
         "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
         "spark.sql.session.timeZone": "UTC",
         "spark.python.sql.dataFrameDebugging.enabled": "false",
@@ -109,10 +115,13 @@ def _embedded(settings: Mapping[str, str]) -> Iterator[SparkSession]:
     os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP=LOOPBACK)
     scratch = Path(tempfile.mkdtemp(prefix="nl-spark-"))
     spark_log = scratch / "spark.log"
+    defaults = embedded_settings(scratch)
+    if CATALOG in settings:  # Its tables must outlive the scratch folder.
+        del defaults[WAREHOUSE]
     keep = False
     try:
         with _output_to(spark_log):
-            spark = _start({**embedded_settings(scratch), **settings})
+            spark = _start({**defaults, **settings})
         with spark:
             yield spark
     except Exception as error:

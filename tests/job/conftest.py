@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 
 
@@ -12,3 +14,24 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def bucket(tmp_path):
+    """Give a session a store with a scheme of its own, whose objects are in `tmp_path/bucket`."""
+    name, changed = uuid.uuid4().hex, []
+    (tmp_path / "bucket").mkdir()
+    settings = {
+        "fs.store.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
+        f"fs.viewfs.mounttable.{name}.link./data": (tmp_path / "bucket").as_uri(),
+    }
+
+    def bucket(spark):
+        for key, value in settings.items():
+            spark.conf.set(key, value)
+            changed.append((spark, key))
+        return f"store://{name}/data"
+
+    yield bucket
+    for spark, key in changed:
+        spark.conf.unset(key)

@@ -64,6 +64,9 @@ def test_fit_then_predict(either_spark, write, capsys):
     assert facts["gap"] <= 1e-10
     assert [facts[key] for key in ("converged", "clusters", "blocks", "rounds")] == [True, 3, 1, 1]
     assert "gap" in capsys.readouterr().out
+    clusters = pd.read_parquet("fit[1]/clusters").set_index("cluster")
+    assert clusters["size"].to_dict() == {"007": 1, "7": 1, "lone": 1}
+    assert clusters.x["7"] == pytest.approx([8], abs=1e-4)
 
     # These ids are all integers, and must still meet the model's text.
     write("new.csv", "id,x\n7,fitted\n8,linked\n9,unlinked\n")
@@ -141,6 +144,28 @@ def test_a_raw_table_needs_no_ids_edges_or_lambda():
     assert predicted.tolist() == pytest.approx([100_000, 300_000], rel=0.1)
 
 
+def test_weights_bounds_and_a_penalty_that_fuses_nothing(write):
+    # 3 x^2 / 2 + (y - 10)^2 / 2 + 2 |x - y| is least at (2/3, 8), and with y <= 7 at (2/3, 7).
+    write("weighed.csv", "id,a,n\n007,0,3\n7,10,1\n")
+    run(f"fit {PAIR} --nodes weighed.csv --weight n --upper a=7 --lambda 1 --output out")
+    assert first_entries(pd.read_parquet("out/nodes")) == pytest.approx(
+        {"007": 2 / 3, "7": 7}, abs=1e-4
+    )
+    run(f"fit {PAIR} --penalty huber --knee 1 --lambda 1 --output out")
+    assert summary("out")["clusters"] is None
+    assert pd.read_parquet("out/clusters").empty
+
+
+def test_counts_with_an_exposure_and_a_shared_slope(write):
+    """Rates of 1 and 2 in one place, and of 3 and 6 in the other: the slope is log 2 in both."""
+    write("claims.csv", "id,a,n,years\n007,0,2,2\n007,1,4,2\n7,0,3,1\n7,1,6,1\n")
+    flags = "--loss poisson --ridge 1e-9 --label n --exposure years --shared a"
+    run(f"fit {PAIR} --nodes claims.csv {flags} --tol 1e-6 --lambda 1e-6 --output out")
+    x = np.stack(pd.read_parquet("out/nodes").sort_values("id").x)
+    assert x == pytest.approx(np.log([[2, 1], [2, 3]]), abs=1e-3)
+    assert x[0, 0] == x[1, 0]
+
+
 def test_a_users_own_cost_reaches_the_workers(write, monkeypatch):
     write("my_cost.py", OWN_COST)
     monkeypatch.delitem(sys.modules, "my_cost", raising=False)
@@ -191,6 +216,11 @@ def test_a_damaged_file_deep_in_a_folder_is_named(write, capsys):
         (f"fit {PAIR} --lambda 1 --id name", "no column 'name'"),
         (f"path {PAIR} --lambdas 1,two", "--lambdas"),
         ("predict --model . --nodes nodes.csv", "model"),
+        (f"fit {PAIR} --warm-start absent", "absent' holds no stored model"),
+        (f"fit {PAIR} --lambda 1 --nodes out/nodes", "would replace --nodes"),
+        (f"fit {PAIR} --lambda 1 --checkpoint out/state", "would replace --checkpoint"),
+        (f"fit {PAIR} --lambda 1 --report nodes.csv", "must end in .html"),
+        (f"fit {PAIR} --lambda 1 --lower 0 --lower a=1", "either one number"),
     ],
 )
 def test_a_wrong_flag_gets_one_line(command, cause, capsys, tmp_path):

@@ -3,11 +3,14 @@ from datetime import datetime
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from nl_spark.cli.columns import Kind, Request
-from nl_spark.cli.delimited import Dialect
-from nl_spark.cli.locations import locate
-from nl_spark.cli.tables import read_tables
+from nl_spark.cli.failures import SetupError
+from nl_spark.cli.locations import resolve
+from nl_spark.cli.reading.columns import Kind, Request
+from nl_spark.cli.reading.layout import Dialect, find_layout
+from nl_spark.cli.reading.tables import naming_causes, read_tables
 from nl_spark.errors import InputError
 
 NODES = {"id": Kind.ID, "size": Kind.NUMBER}
@@ -15,8 +18,8 @@ EDGES = {"src": Kind.ID, "dst": Kind.ID, "weight": Kind.NUMBER}
 CLEAN = [(1, 1200.5), (2, 900.0)]
 
 
-def request(path, kinds=NODES):
-    return Request(locate(str(path), "file:///"), kinds, frozenset({"weight"}))
+def request(path, kinds=NODES, header=()):
+    return Request(resolve(str(path), "file:///"), kinds, frozenset({"weight"}), header)
 
 
 def rows(table, kinds=NODES):
@@ -24,8 +27,8 @@ def rows(table, kinds=NODES):
     return [tuple(row[name] for name in kinds if name in names) for row in table.collect()]
 
 
-def read(spark, path, kinds=NODES, **dialect):
-    (table,) = read_tables(spark, [request(path, kinds)], Dialect(**dialect))
+def read(spark, path, kinds=NODES, header=(), **dialect):
+    (table,) = read_tables(spark, [request(path, kinds, header)], Dialect(**dialect))
     return rows(table, kinds)
 
 
@@ -36,6 +39,14 @@ def read(spark, path, kinds=NODES, **dialect):
         pytest.param("\ufeffID;Size \r\n1;1200.5\r\n\r\n;\r\n2;9e2\r\n;;\r\n", id="spreadsheet"),
         pytest.param('"size"\t"id"\n"1200.5"\t"1"\n  \n"900"\t"2"\n', id="tabs and quotes"),
         pytest.param(',id, size,a,a,\n0,1, 1200.5,"x, ""y""",,\n1,2, 900,,,\n', id="spare columns"),
+        pytest.param(
+            '\ufeffSize by id, May 2024, "final"\n,\nExported,today\nid,size\n1,1200.5\n2,900',
+            id="titles",
+        ),
+        pytest.param("sep=;\nSales;\nid;size\n1;1.200,5\n2;900\n", id="German spreadsheet"),
+        pytest.param('id,size\n1,"1,200.5"\n2,900\n', id="thousands"),
+        pytest.param("# id size\n1  1200.5\n# more\n 2\t900\n", id="NumPy"),
+        pytest.param('\ufeff{"ID":1,"size":1200.5}\r\n\r\n{"size":900,"ID":2}', id="JSON lines"),
     ],
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(spark, write, text):
@@ -46,10 +57,13 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(spark, write, text):
     ("text", "cause"),
     [
         ("", "is empty"),
-        ("Sales, May\n\nid,size\n1,2\n", "'Sales, May' above its header"),
+        ("3,4\nid,size\n1,2\n", "'3,4' above its header"),
         ("id,area\n1,2\n", "no column 'size'; it has 'id', 'area'"),
         ("id,size,size\n1,2,3\n", "2 columns named 'size'"),
-        ("id;size\n1;1200,5\n", "'1200,5' .* --decimal-comma"),
+        ("id;size\n1;1.200\n2;900\n", r"'1\.200' .* decimals or thousands"),
+        ('id,size\n1,"1,200"\n', "'1,200' .* --decimal-comma"),
+        ("id;size\n1;12,5\n2;3,5\n3;0.5\n", r"holds '0\.5' .*ids '3'"),
+        ('{"id":1,"size":2}\n{"id":2,"si\n', """not JSON objects \\('{"id":2,"si'"""),
         ("id,size\n1,1200,5\n2,3\n", "without the header's 2 fields: '1,1200,5'"),
         ("id,size,note\n1,3,a\n2,4\n", "without the header's 3 fields: '2,4'"),
         ("id,size\n1,3\n7,12d\n8,NaN\n", r"'size' .* '12d', 'NaN' .*\(ids '7', '8'\)"),
@@ -61,19 +75,85 @@ def test_a_doubtful_file_is_refused_with_its_cause(spark, write, text, cause):
         read(spark, write("nodes.csv", text))
 
 
-def test_decimal_commas_are_read_on_request_and_never_beside_points(spark, write):
-    assert read(spark, write("a.csv", "id;size\n1;1200,5\n2;900\n"), decimal_comma=True) == CLEAN
-    with pytest.raises(InputError, match=r"'1\.200'"):
-        read(spark, write("b.csv", "id;size\n1;1.200\n"), decimal_comma=True)
+def test_a_flag_settles_a_doubtful_number(spark, write):
+    path = write("nodes.csv", "id;size\n1;1.200\n")
+    assert read(spark, path, decimal=",") == [(1, 1200)]
+    assert read(spark, path, decimal=".") == [(1, 1.2)]
+
+
+def test_edge_lists_as_snap_publishes_them(either_spark, write):
+    text = "# Edges go from src to dst\n# FromNodeId\tToNodeId\n0\t1\n1  2 \n# The end\n"
+    assert read(either_spark, write("a.txt", text), EDGES) == [(0, 1), (1, 2)]
+    with pytest.raises(InputError, match="2 fields: '3'"):
+        read(either_spark, write("b.txt", "1 2\n3\n"), EDGES)
+
+
+def test_a_third_column_without_a_header_needs_a_name(spark, write):
+    path = write("edges.txt", "1 2 0.5\n2 3 2\n")  # In some of SNAP's lists it is a time.
+    with pytest.raises(InputError, match="--edge-columns"):
+        read(spark, path, EDGES)
+    assert read(spark, path, EDGES, header=list(EDGES)) == [(1, 2, 0.5), (2, 3, 2)]
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(
+    titles=st.lists(st.from_regex(r"[A-Z][a-z]+( (id|size|by|2024|May,))*", fullmatch=True)),
+    names=st.permutations(["ID", "Size", "note"]),
+    separator=st.sampled_from(",;|\t"),
+)
+def test_the_header_is_found_below_any_titles(titles, names, separator):
+    lines = [*titles, separator.join(names), separator.join("123")]
+    layout = find_layout(request("nodes.csv"), lines, Dialect())
+    assert (layout.separator, layout.header, layout.preamble) == (separator, names, lines[:-1])
+
+
+def test_json_ids_come_back_as_written(spark, write):
+    for ids, expected in [
+        (['"007"', "7"], ["007", "7"]),
+        (["9007199254740993"], [9007199254740993]),
+        (["18446744073709551615"], [18446744073709551615]),
+    ]:
+        path = write("nodes.jsonl", "".join(f'{{"id": {name}}}\n' for name in ids))
+        assert [name for (name,) in read(spark, path, {"id": Kind.ID})] == expected
+
+
+def test_a_json_array_is_read_whole_and_so_are_lines(spark, write):
+    objects = ['{"id": 1, "size": 1200.5}', '{"id": 2, "size": 900}']
+    assert read(spark, write("a.json", "[\n" + ",\n".join(objects) + "\n]")) == CLEAN
+    assert read(spark, write("b.json", "\n".join(objects)), json={"multiLine": "true"}) == CLEAN
+
+
+def test_a_catalog_table_is_read_by_name(either_spark):
+    either_spark.sql("values (1, 1200.5d), (2, 900d)").toDF("ID", "size").createTempView("homes")
+    try:
+        assert read(either_spark, "table:homes") == CLEAN
+    finally:
+        either_spark.catalog.dropTempView("homes")
+    with pytest.raises(InputError, match="table:homes does not exist"):
+        read(either_spark, "table:homes")
+
+
+def test_a_delta_table_is_never_read_as_plain_parquet(either_spark, write):
+    folder = write("table/_delta_log/00000000000000000000.json", "{}").parents[1]
+    pq.write_table(pa.table({"id": [1], "size": [2.0]}), folder / "deleted.parquet")
+    with pytest.raises(SetupError, match="Delta"), naming_causes():
+        read(either_spark, folder)
+
+
+def test_utf_16_is_refused_with_the_options_that_read_it(spark, write):
+    path = write("nodes.txt", "Sales\r\nid\tsize\r\n1\t1200.5\r\n2\t900\r\n", "utf-16")
+    with pytest.raises(InputError, match="UTF-16, --csv multiLine=true"):
+        read(spark, path)
+    assert read(spark, path, csv={"encoding": "UTF-16", "multiLine": "true"}) == CLEAN
 
 
 def test_options_reach_sparks_reader(spark, write):
     path = write("nodes.csv", '# note\nid:size:text\né:NA:"a\nb"\nè::\n', "latin-1")
     options = {"sep": ":", "comment": "#", "nullValue": "NA", "multiLine": "true"}
     with pytest.raises(InputError, match="--csv encoding="):
-        read(spark, path, options=options)
+        read(spark, path, csv=options)
     options["encoding"] = "ISO-8859-1"
-    assert read(spark, path, options=options) == [("é", None), ("è", None)]
+    assert read(spark, path, csv=options) == [("é", None), ("è", None)]
 
 
 @pytest.mark.parametrize(
@@ -123,11 +203,14 @@ def test_column_names_stay_text(spark, write):
 def test_times_are_numbers_or_unambiguous_timestamps(spark, write):
     kinds = {"at": Kind.TIME}
     assert read(spark, write("a.csv", "at\n2020\n2021.5\n"), kinds) == [(2020.0,), (2021.5,)]
-    (early,), (late,) = read(spark, write("b.csv", "at\n2024-01-02\n2024-01-02 18:30\n"), kinds)
+    (early,), (late,) = read(spark, write("b.csv", "at\n2024/01/02\n2024-01-02 18:30\n"), kinds)
     assert isinstance(early, datetime)
     assert (late - early).total_seconds() == 18.5 * 3600
     with pytest.raises(InputError, match="'01/02/2024'"):
         read(spark, write("c.csv", "at\n01/02/2024\n"), kinds)
+    path = write("d.csv", "at\n01/02/2024\n01/03/2024\n")
+    (early,), (late,) = read(spark, path, kinds, csv={"timestampFormat": "dd/MM/yyyy"})
+    assert (late - early).days == 29
 
 
 def test_a_table_that_cannot_be_opened_is_named_in_one_line(either_spark, write, tmp_path):

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from nl_spark.cli.locations import Location
+from nl_spark.cli.locations import Location, Table
 from nl_spark.errors import InputError
 
 LISTED = 40  # Columns named in a message.
 
 
 class Kind(Enum):
-    """What a column of text is converted to. Parquet columns keep their own types."""
+    """What a column of text is converted to. Typed columns keep their own types."""
 
     ID = "id"
     NUMBER = "number"
@@ -21,9 +21,14 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Request:
-    location: Location
+    location: Location | Table
     kinds: Mapping[str, Kind]
     optional: frozenset[str] = frozenset()
+    header: Sequence[str] = ()  # For a text file that has none of its own.
+
+    @property
+    def ids(self) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind is Kind.ID]
 
     def matches(self, present: Sequence[str]) -> dict[str, list[int]]:
         """Each wanted name's positions: as it is spelt, or else in any letter case."""

@@ -1,0 +1,63 @@
+"""What a job has to publish, and how a table of it is written as files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from nl_spark.ml import NetworkLassoModel
+
+NODES, CLUSTERS, ROWS, SUMMARY, MODEL = "nodes", "clusters", "rows", "summary", "model"
+
+WRITER_OPTIONS: dict[str, dict[str, Any]] = {
+    "csv": {
+        "header": True,
+        "escape": '"',
+        "ignoreLeadingWhiteSpace": False,
+        "ignoreTrailingWhiteSpace": False,
+    },
+    "json": {"ignoreNullFields": False},
+}
+
+
+@dataclass(frozen=True)
+class Results:
+    tables: Mapping[str, DataFrame]  # NODES, and perhaps CLUSTERS and ROWS
+    summary: Mapping[str, Any]
+    names: Sequence[str] | None  # of the entries of x
+    model: NetworkLassoModel | None = None
+
+
+def write_files(
+    table: DataFrame, uri: str, file_format: str, names: Sequence[str] | None, **options: Any
+) -> None:
+    if file_format == "csv":
+        table = _flat(table, names)
+    writer = table.write.format(file_format).options(**WRITER_OPTIONS.get(file_format, {}))
+    writer.options(**options).save(uri)
+
+
+def free_name(name: str, taken: Sequence[str]) -> str:
+    """A new name for an input's column that is in the way."""
+    while name.lower() in map(str.lower, taken):
+        name = f"input_{name}"
+    return name
+
+
+def _flat(table: DataFrame, names: Sequence[str] | None) -> DataFrame:
+    """For CSV: a column for each named entry of x, and JSON text for any other nested value."""
+    spread = [f"x_{name}" for name in names or ()]
+    columns: list[tuple[str, str]] = []
+    for at, field in enumerate(table.schema):
+        if field.name == "x" and spread:
+            columns += [(name, f"c{at}[{entry}]") for entry, name in enumerate(spread)]
+        else:
+            plain = isinstance(field.dataType, T.AtomicType | T.NullType)
+            nested = isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType)
+            value = f"c{at}" if plain else f"to_json(c{at})" if nested else f"string(c{at})"
+            columns.append((free_name(field.name, spread), value))
+    headings, values = zip(*columns, strict=True)
+    numbered = table.toDF(*(f"c{at}" for at in range(len(table.columns))))
+    return numbered.selectExpr(*values).toDF(*headings)

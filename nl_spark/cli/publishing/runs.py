@@ -1,0 +1,171 @@
+"""Publish to tables or an object store, which cannot swap several outputs at once.
+
+Every row carries its run's id. The nodes are committed last and in one step, so the highest id
+among them always names a complete run. Older runs are removed only after that.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
+from functools import reduce
+
+from pyspark.errors import AnalysisException, IllegalArgumentException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from nl_spark.cli.failures import ConflictError
+from nl_spark.cli.locations import Location, Table
+from nl_spark.cli.publishing.results import (
+    CLUSTERS,
+    MODEL,
+    NODES,
+    ROWS,
+    SUMMARY,
+    Results,
+    free_name,
+)
+from nl_spark.cli.publishing.stores import RUN, CatalogTable, DeltaFolder, Files, Store
+from nl_spark.errors import InputError
+from nl_spark.ml import NetworkLassoModel
+from nl_spark.ml.storage import Stored
+
+# The summary is written first and removed last, so that it lists every run that left any rows.
+ORDER = (SUMMARY, MODEL, CLUSTERS, ROWS, NODES)
+CLOCK = "%Y%m%dT%H%M%S%fZ"
+SUMMARY_COLUMNS = {
+    **dict.fromkeys(["lam", "objective", "gap"], "double"),
+    "status": "string",
+    **dict.fromkeys(["nodes", "edges", "clusters", "rounds", "rows", "undetermined"], "bigint"),
+    **dict.fromkeys(["births", "deaths", "merges", "splits", "moved"], "bigint"),
+}
+
+
+class Runs:
+    def __init__(
+        self, spark: SparkSession, location: Location | Table, file_format: str | None
+    ) -> None:
+        self.spark, self.location, self.format = spark, location, file_format
+        self.stores = {name: self._store(name) for name in ORDER}
+
+    @property
+    def checkpoint(self) -> Location | Table:
+        if isinstance(self.location, Table):
+            *schema, name = _parts(self.location)  # A checkpoint's name has 32 letters at most.
+            return Table(".".join([*schema, f"{name.replace('-', '_')[:21]}_checkpoint"]))
+        return self.location / "_checkpoint"
+
+    def replaces(self, source: Location | Table) -> bool:
+        if isinstance(self.location, Location):
+            folders = [self.location / name for name in ORDER]
+            return source == self.location or any(folder.holds(source) for folder in folders)
+        prefix = ".".join(_parts(self.location)).lower()
+        ours = [prefix, *(f"{prefix}_{name}" for name in ORDER)]
+        return isinstance(source, Table) and source.name.replace("`", "").lower() in ours
+
+    def prepare(self) -> None:
+        if isinstance(self.location, Table):
+            _check_catalog(self.spark, self.location)
+        if self.format == "delta":
+            # With the jar, Delta misses the path. Without it, Spark raises another kind of error.
+            with suppress(IllegalArgumentException, AnalysisException):
+                _ = self.spark.read.format("delta").load().schema
+        for store in self.stores.values():
+            store.check()
+
+    def version(self) -> str | None:
+        return max(self.stores[NODES].runs(), default=None)
+
+    def publish(self, results: Results, last_check: Callable[[], None]) -> None:
+        tables = {SUMMARY: self._summary(results), **results.tables}
+        if results.model:
+            tables[MODEL] = _as_one_table(self.spark, results.model.stored())
+        tables = {name: _without_run(tables[name]) for name in ORDER if name in tables}
+        for name, store in self.stores.items():
+            store.check(tables.get(name))
+        run = _run_id(after=self.version())
+        nodes = tables.pop(NODES)
+        for name, rows in tables.items():
+            self.stores[name].add(rows, run, results.names)
+        last_check()
+        if (self.version() or "") > run:
+            raise ConflictError(self.location)
+        self.stores[NODES].commit(nodes, run, results.names)
+        if older := sorted(other for other in self.stores[SUMMARY].runs() if other < run):
+            for name in reversed(ORDER):
+                self.stores[name].remove(older)
+
+    def load_model(self) -> NetworkLassoModel:
+        run = self.version()
+        if run is None or run not in self.stores[MODEL].runs():
+            raise InputError(f"{self.location} holds no stored model")
+        table = self.stores[MODEL].read(run)
+        (head,) = table.where("metadata is not null").select("metadata").head(1)
+        parts = {
+            name: table.where(F.col(name).isNotNull()).select(f"`{name}`.*")
+            for name in table.columns[1:]
+        }
+        return NetworkLassoModel.restore(Stored(json.loads(head.metadata), parts))
+
+    def _store(self, name: str) -> Store:
+        text = self.format in ("csv", "json")
+        if isinstance(self.location, Table):
+            if text:
+                raise InputError(f"--output-format {self.format} is for paths, not for tables")
+            quoted = "`.`".join(_parts(self.location))
+            return CatalogTable(self.spark, f"`{quoted}_{name}`", self.format)
+        if self.format == "delta":
+            return DeltaFolder(self.spark, self.location / name)
+        file_format = self.format if self.format and name != MODEL else "parquet"
+        return Files(self.spark, self.location / name, file_format)
+
+    def _summary(self, results: Results) -> DataFrame:
+        """The main figures as columns, and all of them as JSON."""
+        summary = results.summary
+        columns = [
+            F.lit(summary[name]).cast(kind).alias(name)
+            for name, kind in SUMMARY_COLUMNS.items()
+            if name in summary
+        ]
+        return _one_row(self.spark).select(*columns, F.lit(json.dumps(summary)).alias("json"))
+
+
+def _parts(table: Table) -> list[str]:
+    parts = [part.strip("`") for part in table.name.split(".")]
+    if not all(re.fullmatch(r"[\w-]+", part, re.ASCII) for part in parts):
+        raise InputError(f"{table}: the parts of an output's name take letters, digits, _ and -")
+    return parts
+
+
+def _check_catalog(spark: SparkSession, table: Table) -> None:
+    if (schema := _parts(table)[:-1]) and not spark.catalog.databaseExists(
+        "`" + "`.`".join(schema) + "`"
+    ):
+        raise InputError(f"the schema {'.'.join(schema)!r} of --output {table} does not exist")
+
+
+def _run_id(after: str | None) -> str:
+    """The time in UTC, but later than the last run's, whatever this machine's clock says."""
+    now = datetime.now(timezone.utc).replace(tzinfo=None)
+    if after:
+        now = max(now, datetime.strptime(after, CLOCK) + timedelta(microseconds=1))
+    return now.strftime(CLOCK)
+
+
+def _without_run(table: DataFrame) -> DataFrame:
+    names = table.columns
+    return table.toDF(*(free_name(name, names) if name.lower() == RUN else name for name in names))
+
+
+def _as_one_table(spark: SparkSession, stored: Stored) -> DataFrame:
+    """A row of metadata, and each table of the model as the rows of a column of structs."""
+    parts = [rows.select(F.struct("*").alias(name)) for name, rows in stored.tables.items()]
+    head = _one_row(spark).select(F.lit(json.dumps(stored.metadata)).alias("metadata"))
+    return reduce(
+        lambda whole, part: whole.unionByName(part, allowMissingColumns=True), parts, head
+    )
+
+
+def _one_row(spark: SparkSession) -> DataFrame:
+    return spark.range(0, 1, numPartitions=1)

@@ -1,0 +1,1 @@
+"""Input tables, as people save them."""
