@@ -1,13 +1,18 @@
 """Solving across blocks gives what solving the whole does."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from nl_spark import losses, penalties, solve
+from nl_spark.errors import InputError
 from nl_spark.solver import BlockSolver, Plan, choose
-from nl_spark.solver.blocks import teams
+from nl_spark.solver.blocks import budget, links, seam, teams
 from tests.local_blocks import LocalExchange, metis, solve_in_blocks, split
 from tests.problems import LOSSES, blobs, chain, random_problem, regions, sacramento
 from tests.reference import assert_optimal
@@ -128,3 +133,115 @@ def test_a_cvxpy_cost_in_blocks():
     summary, x, cluster = solve_in_blocks(own, **problem, lam=3, owner=np.arange(6) // 2)
     assert (summary.status, cluster.tolist()) == ("residuals", [0, 0, 0, 3, 3, 3])
     np.testing.assert_allclose(x[:, 0], [2, 2, 2, 7, 7, 7], atol=1e-4)
+
+
+@pytest.mark.parametrize("lam", [1, 30])
+def test_a_seam_too_large_for_one_task_is_solved_in_levels(monkeypatch, lam):
+    problem, loads = regions(4000), []
+    problem["labels"][::7] = np.nan
+    footprint, solve_seam = budget.Footprint.of(2, problem["loss"]), seam.Seam.solve
+
+    def measured(self, *arguments):
+        part = self.part
+        loads.append(
+            (footprint.loads(part.graph, part.rows.count, part.cut.node).sum(), len(part.cut.node))
+        )
+        return solve_seam(self, *arguments)
+
+    monkeypatch.setattr(seam.Seam, "solve", measured)
+    monkeypatch.setattr(budget, "TASK_BYTES", 4e6)
+    summary, x, cluster = solve_in_blocks(**problem, lam=lam, owner=metis(problem["adjacency"], 16))
+    load, leaving = np.array(loads).T
+    assert leaving.any() and load.max() <= 1.1 * budget.TASK_BYTES
+    assert (summary.status, summary.rounds <= 25) == ("optimal", True)
+    assert_optimal(summary, x, problem, lam)
+    assert summary.clusters == len(set(cluster))
+    np.testing.assert_array_equal(x, x[cluster])
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(st.integers(1, 300), st.floats(1, 1e4), st.integers(0, 1000))
+def test_teams_nest_and_stay_within_memory(blocks, capacity, seed):
+    rng, depths = np.random.default_rng(seed), len(teams.halvings(blocks))
+    outlines = np.cumsum(rng.random((blocks, depths)) * 2.0 ** np.arange(-depths, 0), axis=1)
+    levels = teams.arrange(outlines, 100 * outlines[:, -1], capacity)
+    members = np.arange(blocks + 1)
+    for level in levels:
+        assert set(level.starts) <= set(members)
+        for first in level.starts[:-1]:
+            team = level.team(first)
+            assert {level.host(block) for block in team} <= set(team)
+            assert sum(level.allowance[m] for m in members if m in team) <= capacity * 1.000001
+        members = level.starts
+    assert members.tolist() == [0, blocks] if levels else capacity < 2.5 * outlines[:, -1].sum()
+
+
+def test_too_many_cut_edges_are_refused_in_the_first_round(monkeypatch):
+    monkeypatch.setattr(links, "MOST_CUT_EDGES", 8)
+    problem = dict(loss=losses.SquaredDistance(), adjacency=chain(10), features=np.ones((10, 1)))
+    with pytest.raises(InputError, match="9 edges run between the 2 blocks, and the limit is 8"):
+        solve_in_blocks(**problem, lam=1, owner=np.arange(10) % 2)
+
+
+def test_long_vectors_without_locality(monkeypatch):
+    """Several hubs share the averaging, and with nothing to average three rounds are enough."""
+    monkeypatch.setattr(budget, "TASK_BYTES", 1e5)
+    problem = random_problem(losses.SquaredDistance(), seed=0, rows=1)
+    problem["features"], owner = np.random.default_rng(0).normal(size=(30, 50)), np.arange(30) % 3
+    for lam in (0.001, 10):
+        summary, x, cluster = solve_in_blocks(**problem, lam=lam, owner=owner)
+        assert_optimal(summary, x, problem, lam)
+        np.testing.assert_array_equal(x, x[cluster])
+        assert summary.rounds == 3 if lam < 1 else summary.clusters < 25
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_residuals_pass_no_error_above_the_tolerance(monkeypatch, seed):
+    monkeypatch.setattr(teams, "WIDTHS", ())
+    problem = random_problem(losses.Hinge(ridge=0), seed)
+    summary, x, _ = solve_in_blocks(**problem, lam=0.4, owner=metis(problem["adjacency"], 3))
+    assert_optimal(summary, x, problem, 0.4)
+
+
+def test_a_warm_start_keeps_its_answer_or_goes_on_from_it(method):
+    problem = blobs(400)
+    plan, owner = Plan(problem["loss"]), metis(problem["adjacency"], 4)
+
+    def fitted(features, earlier=None):
+        blocks = split(problem["adjacency"], features, None, None, owner)
+        if earlier:
+            blocks = [
+                replace(block, start=old.x, start_duals=old.duals, cut_start_duals=old.cut_duals)
+                for block, old in zip(blocks, earlier.solutions(), strict=True)
+            ]
+        exchange = LocalExchange(blocks, plan)
+        return BlockSolver(plan, exchange).solve(1.5, 1e-6), exchange
+
+    _, cold = fitted(problem["features"])
+    again, same = fitted(problem["features"], cold)
+    assert (again.status, again.iterations, again.rounds) == ("optimal", 0, 4)
+    np.testing.assert_equal(same.solution(), cold.solution())
+    problem["features"][::50] += 0.5
+    summary, changed = fitted(problem["features"], cold)
+    assert_optimal(summary, changed.solution()[0], problem, 1.5)
+
+
+def test_a_path_down_and_up_with_duals_that_balance_the_costs(method):
+    problem = blobs(200)
+    plan = Plan(problem["loss"])
+    blocks = split(
+        problem["adjacency"], problem["features"], None, None, metis(problem["adjacency"], 3)
+    )
+    exchange = LocalExchange(blocks, plan)
+    solver = BlockSolver(plan, exchange)
+    for lam in (1, 0, 0.2, 4):
+        assert_optimal(solver.solve(lam, 1e-6), exchange.solution()[0], problem, lam)
+        for block, fit in zip(blocks, exchange.solutions(), strict=True):
+            slope = fit.x - block.features
+            for node, flow in [
+                (block.src, fit.duals),
+                (block.dst, -fit.duals),
+                (block.cut_node, fit.cut_duals),
+            ]:
+                np.add.at(slope, node, flow)
+            assert np.abs(slope).max() < 0.03

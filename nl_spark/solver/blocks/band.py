@@ -1,7 +1,7 @@
 """Condensing a part to its band, and bringing back what the seam made of that.
 
 A band has the nodes near the boundary as they are, and beyond them the part's present clusters,
-each as one node.
+each as one node or, if there is room, as several patches.
 """
 
 from collections.abc import Iterator
@@ -62,43 +62,44 @@ class Mended:
 def condense(
     part: Part, problem: Problem, loss: Loss, fused: Mask, overlap: float, allowance: float
 ) -> tuple[Part, Groups]:
-    """Return a band of about the share `overlap` of the part, and of at most `allowance` bytes."""
-    footprint = Footprint.of(part.rows.features.shape[1], loss)
-    cut_edges = np.bincount(part.cut.node, minlength=part.graph.n) * 1.0
-    load = footprint.loads(part.graph, part.rows, cut_edges)
-    room = min(allowance, overlap * load.sum() * max(1, SMALL / max(len(load), 1)))
-    if room >= load.sum():
-        groups = Groups(np.arange(len(load), dtype=np.uint32), len(load))
-        return _band(part, problem, loss, groups), groups
-    boundary = cut_edges > 0
-    if loss.additive:
-        fine = _nearest(part.graph, boundary, load, FINE * room)
-        fused = fused & ~fine[part.graph.src] & ~fine[part.graph.dst]
+    """Return a band of about the share `overlap` of the part, and of at most `allowance` bytes.
 
-        def loads(merged: Graph, group: Ints) -> Floats:
-            # What a group's rows take is known only once its loss has merged them.
-            each = (
-                footprint.node
-                + footprint.row
-                + footprint.edge / 2 * merged.around(np.ones(merged.m))
-            )
-            each[group[fine]] = load[fine]
-            return each
-
-        group, k = part.graph.pieces(fused)
-        coarse = contract(part.graph, group, k).coarse
-        if loads(coarse, group).sum() < room:
-            for group, coarse in _patches(part, problem, group):
-                if loads(coarse, group).sum() <= room:
-                    break
-        near = np.bincount(group, fine, coarse.n) > 0
-        groups = _numbered(_nearest(coarse, near, loads(coarse, group), room), group)
+    It may merge the ends of the `fused` edges.
+    """
+    footprint, graph = Footprint.of(part.rows.features.shape[1], loss), part.graph
+    load = footprint.loads(graph, part.rows.count, part.cut.node)
+    room = min(allowance, overlap * load.sum() * max(1, SMALL / max(graph.n, 1)))
+    boundary = np.bincount(part.cut.node, minlength=graph.n) > 0
+    if loss.additive and room < load.sum():
+        fine = _nearest(graph, boundary, load, FINE * room)
+        groups = _coarsened(part, problem, footprint, fine, fused, room)
         band = _band(part, problem, loss, groups)
-        cut_edges = np.bincount(band.cut.node, minlength=groups.k) * 1.0
-        if footprint.loads(band.graph, band.rows, cut_edges).sum() <= 1.1 * allowance:
+        # What a group's rows take is known only now that its loss has merged them.
+        if footprint.loads(band.graph, band.rows.count, band.cut.node).sum() <= 1.1 * allowance:
             return band, groups
-    groups = _numbered(_nearest(part.graph, boundary, load, room), np.arange(len(load)))
+    inside = _nearest(graph, boundary, load, room) | (room >= load.sum())
+    groups = _numbered(inside, np.arange(graph.n))
     return _band(part, problem, loss, groups), groups
+
+
+def _coarsened(
+    part: Part, problem: Problem, footprint: Footprint, fine: Mask, fused: Mask, room: float
+) -> Groups:
+    """Beyond the `fine` nodes take the smallest patches that fit, or else the nearest clusters."""
+    graph = part.graph
+
+    def loads(group: Ints, coarse: Graph) -> Floats:
+        rows = np.full(coarse.n, footprint.merged_rows)
+        rows[group[fine]] = part.rows.count[fine]
+        return footprint.loads(coarse, rows, group[part.cut.node])
+
+    group, k = graph.pieces(fused & ~fine[graph.src] & ~fine[graph.dst])
+    coarse = contract(graph, group, k).coarse
+    if loads(group, coarse).sum() < room:
+        fitting = (each for each in _patches(part, problem, group) if loads(*each).sum() <= room)
+        group, coarse = next(fitting, (group, coarse))
+    near = np.bincount(group, fine, coarse.n) > 0
+    return _numbered(_nearest(coarse, near, loads(group, coarse), room), group)
 
 
 def _patches(part: Part, problem: Problem, cluster: Ints) -> Iterator[tuple[Ints, Graph]]:

@@ -5,8 +5,8 @@ from math import ceil
 
 import numpy as np
 
-from nl_spark._typing import Floats
-from nl_spark.losses import Loss, Rows
+from nl_spark._typing import Floats, Ints
+from nl_spark.losses import Loss
 from nl_spark.network import Graph
 
 TASK_BYTES = 700e6  # leaves room under 1 GB for the interpreter and for uneven blocks
@@ -20,6 +20,7 @@ class Footprint:
     node: float
     row: float
     edge: float
+    merged_rows: float  # how many rows a group of nodes keeps, if its loss can condense them
 
     @classmethod
     def of(cls, width: int, loss: Loss) -> "Footprint":
@@ -28,13 +29,16 @@ class Footprint:
         newton = 2 * p * p + 3 * p if p <= _NEWTON_SIZE else 0
         # A row is held as Arrow, then sorted, then standardised.
         return cls(
-            node=8.0 * (node + newton), row=8.0 * (3 * width + 8), edge=8.0 * (5 * p + 12 + newton)
+            node=8.0 * (node + newton),
+            row=8.0 * (3 * width + 8),
+            edge=8.0 * (5 * p + 12 + newton),
+            merged_rows=2.0 * width * loss.linear + 1,
         )
 
     def blocks(self, nodes: int, rows: int, edges: int) -> int:
         return ceil((nodes * self.node + rows * self.row + edges * self.edge) / TASK_BYTES)
 
-    def loads(self, graph: Graph, rows: Rows, cut_edges: Floats) -> Floats:
-        """Return each node's bytes, with its rows and half of its edges, inner and cut."""
-        edges = graph.around(np.ones(graph.m)) + cut_edges
-        return self.node + self.row * rows.count + self.edge / 2 * edges
+    def loads(self, graph: Graph, rows: Floats, cut_node: Ints) -> Floats:
+        """Return each node's bytes, with its `rows` and half of its edges, inner and cut."""
+        edges = graph.around(np.ones(graph.m)) + np.bincount(cut_node, minlength=graph.n)
+        return self.node + self.row * rows + self.edge / 2 * edges

@@ -36,6 +36,9 @@ class Post:
         if self._topics:
             self.send(self.index, _HELD, self._topics)
 
+    def discard(self) -> None:
+        self._topics = {}
+
     def tell(self, far_block: Ints, topic: str, per_edge: Floats) -> None:
         """Send something about each cut edge to the block at its far end."""
         blocks, first = np.unique(far_block, return_index=True)

@@ -98,12 +98,13 @@ def survey(work: Workspace) -> Outline:
     request = links.request(cut, everywhere, piece, ids, rows.count[:, None])
     work.post.send(links.HUB, "components?", request)
     footprint = Footprint.of(rows.features.shape[1], work.order.plan.loss)
-    load = footprint.loads(work.graph, rows, work.at_cut(np.ones(len(cut.node))))
+    load = footprint.loads(work.graph, rows.count, cut.node)
     boundary = teams.outline(block.index, block.blocks, cut.node, cut.far_block, load)
     return Outline(float(load.sum()), boundary, len(cut.node), memory.state.x.shape[1], work.warm)
 
 
 def join_components(_: Order, post: Post) -> None:
+    """Answer the requests for components; the hub tells itself how many pieces it joined."""
     if lost := links.serve(post, "components"):
         post.send(post.index, "lost", lost)
 
@@ -111,6 +112,7 @@ def join_components(_: Order, post: Post) -> None:
 def join_clusters(order: Order, post: Post) -> int:
     """Return how many pieces of clusters were lost by joining them."""
     lost = links.serve(post, "labels")
+    post.discard()
     if order.training:  # only the count is wanted
         post.outbox.clear()
     return lost
@@ -119,7 +121,9 @@ def join_clusters(order: Order, post: Post) -> int:
 def open_lambda(work: Workspace) -> None:
     """Forget the last lambda's answers. Duals that were on their balls' rims stay on them."""
     memory, lam = work.memory, work.order.lam
-    memory.answer = memory.best = memory.cut_admm = memory.assumed = None
+    memory.answer = memory.cut_admm = memory.assumed = None
+    if lam != memory.solved:
+        memory.best = None
     if lam and memory.lam and work.order.plan.penalty.convex:
         penalty = work.order.plan.penalty
         for graph, y in ((work.problem.graph, memory.state.y), (work.pairs, memory.cut_duals)):

@@ -194,9 +194,12 @@ class Workspace:
     def cut_rho(self) -> Floats:
         """Return (k, 2) our idea of each cut edge's rho, and of the curvature that it pulls at."""
         land, node = self.problem.land, self.cut_node
+        pull = self.pairs.weight * self.problem.penalty.slope(
+            land.length[node], self.problem.costs.p
+        )
         degree = self.at_cut(np.ones(len(node))) + self.graph.around(np.ones(self.graph.m))
         return np.column_stack(
-            [land.rho(self.pairs.weight, node), (land.stiffness / np.maximum(degree, 1))[node]]
+            [land.rho(pull, node), (land.stiffness / np.maximum(degree, 1))[node]]
         )
 
     def greet(self, x: Floats) -> None:
