@@ -3,8 +3,9 @@
 import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
+from nl_spark.jit import kernel
 from nl_spark.losses.base import Rows
-from nl_spark.vectors import norms, ratio, sums
+from nl_spark.vectors import norms, packed
 
 
 def rounding(size: Floats, cell: Ints, k: int) -> Floats:
@@ -12,17 +13,20 @@ def rounding(size: Floats, cell: Ints, k: int) -> Floats:
     return 1e-13 * (np.bincount(cell, size, k) + size.mean())
 
 
-def admit_to_box(s: Floats, low: Floats, high: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
-    """Serve `Costs.admissible` where the conjugates are finite on boxes, which may be unbounded."""
-    clipped = np.clip(s, low, high)
-    excess = sums(s - clipped, cell, k)
-    wanted = excess[cell]
-    room = np.minimum(np.where(wanted > 0, high - clipped, clipped - low), np.abs(wanted))
-    capacity = sums(room, cell, k)
-    share = np.clip(ratio(excess, capacity), -1, 1)
-    return clipped + room * share[cell], (np.abs(excess) - capacity).max(axis=1) <= rounding(
-        norms(s), cell, k
-    )
+def admit_to_box(
+    s: Floats, low: Floats, high: Floats, cell: Ints, k: int
+) -> tuple[Floats, Mask]:
+    """Serve `Costs.admissible` where the conjugates are finite on boxes, which may be unbounded.
+
+    The ends have one column, or one for each entry.
+    """
+    slopes, excess, cell = np.empty(s.shape), np.zeros((k, s.shape[1])), packed(cell, np.uint32)
+    low, high = packed(low), packed(high)
+    if not _clip(packed(s), low, high, cell, slopes, excess):
+        return slopes, np.ones(k, bool)
+    unplaced = np.zeros(k)
+    _share_out(low, high, cell, excess, np.zeros_like(excess), slopes, unplaced)
+    return slopes, unplaced <= rounding(norms(s), cell, k)
 
 
 def admit_to_observed(s: Floats, rows: Rows, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
@@ -31,3 +35,42 @@ def admit_to_observed(s: Floats, rows: Rows, cell: Ints, k: int) -> tuple[Floats
         return None
     reach = np.where(rows.count > 0, np.inf, 0.0)[:, None]
     return admit_to_box(s, -reach, reach, cell, k)
+
+
+@kernel
+def _clip(s: Floats, low: Floats, high: Floats, cell: Ints, out: Floats, excess: Floats) -> bool:
+    stride, moved = int(low.shape[1] > 1), False
+    for i in range(len(s)):
+        for k in range(s.shape[1]):
+            out[i, k] = min(max(s[i, k], low[i, k * stride]), high[i, k * stride])
+            if out[i, k] != s[i, k]:
+                excess[cell[i], k] += s[i, k] - out[i, k]
+                moved = True
+    return moved
+
+
+@kernel
+def _share_out(
+    low: Floats,
+    high: Floats,
+    cell: Ints,
+    excess: Floats,
+    capacity: Floats,
+    s: Floats,
+    unplaced: Floats,
+) -> None:
+    """Add each cell's excess to its nodes' slopes, in proportion to the room that they have."""
+    stride = int(low.shape[1] > 1)
+    for measuring in (True, False):
+        for i in range(len(s)):
+            c = cell[i]
+            for k in range(s.shape[1]):
+                wanted = excess[c, k]
+                if wanted != 0:
+                    end = high[i, k * stride] if wanted > 0 else low[i, k * stride]
+                    room = min(abs(end - s[i, k]), abs(wanted))
+                    if measuring:
+                        capacity[c, k] += room
+                    else:
+                        s[i, k] += room * wanted / max(capacity[c, k], abs(wanted))
+                        unplaced[c] = max(unplaced[c], abs(wanted) - capacity[c, k])
