@@ -55,10 +55,10 @@ def solve(
     hold_out: str = "nodes",
     seed: int = 0,
 ) -> Fit:
-    """Minimise the nodes' losses plus lam · Σ w_ij ‖x_i − x_j‖.
+    """Minimise the nodes' losses plus lam · Σ w_ij ‖x_i − x_j‖, or another penalty.
 
     Args:
-        loss: the cost of a node, from `nl_spark.losses`.
+        loss: the cost of a node, from `nl_spark.losses`. `Constrained` adds bounds and sharing.
         adjacency: (n, n) sparse weights, symmetric or one triangle.
         features: (rows, d), or (rows,) for one feature.
         labels: (rows,) for a supervised loss. NaN marks an unlabelled row.
@@ -117,7 +117,13 @@ def solve_path(
     plan = Plan(loss, penalty or Norm(), lams=lams, growth=growth, tol=tol, max_iter=max_iter)
     rows = (features, labels, node, weights, exposure)
     solver = Solver(plan, _block(loss, adjacency, *rows, combine, hold_out, seed))
-    return (_fit(solver, summary, []) for summary in follow(solver, plan))
+    summaries = follow(solver, plan)
+
+    def step() -> Summary | None:
+        with progress.shown():
+            return next(summaries, None)
+
+    return (_fit(solver, summary, []) for summary in iter(step, None))
 
 
 def _fit(solver: Solver, summary: Summary, trials: list[Summary]) -> Fit:

@@ -47,14 +47,15 @@ def total_cost(loss, x, features, labels, node, weights=None, exposure=None):
     return weights @ rows + ridge
 
 
-def edge_costs(penalty, d):
+def total_penalty(penalty, d, weight):
     """Write a built-in penalty from its definition."""
     name = "norm" if penalty is None else penalty.name
     if name == "l1":
-        return cp.sum(cp.abs(d), axis=1)
+        return cp.sum(weight @ cp.abs(d))
     if name == "squared":
-        return cp.sum(cp.square(d), axis=1)
-    return cp.huber(cp.norm(d, axis=1), penalty.knee) if name == "huber" else cp.norm(d, axis=1)
+        return cp.sum_squares(cp.multiply(np.sqrt(weight)[:, None], d))
+    length = cp.norm(d, axis=1)
+    return weight @ (cp.huber(length, penalty.knee) if name == "huber" else length)
 
 
 def formulate(
@@ -69,7 +70,7 @@ def formulate(
     src, dst, weight = edges_of(adjacency)
     total = total_cost(getattr(loss, "loss", loss), x, features, labels, node, **rows)
     if lam and len(src):
-        total += (lam * weight) @ edge_costs(penalty, x[src] - x[dst])
+        total += total_penalty(penalty, x[src] - x[dst], lam * weight)
     return total, x
 
 

@@ -92,8 +92,7 @@ class ConstrainedCosts(Costs):
         u[:, self.shared] = net * (np.abs(net) > 1e-13 * np.abs(own).mean(axis=0))
         room = np.where(u > 0, self.upper, self.lower) - x
         slack = dots(u, np.where(np.isinf(room), 0, room))  # rounding may point at no bound
-        if not ((self.lower <= x) & (x <= self.upper)).all():
-            slack[:] = np.inf
+        slack[np.nonzero((x < self.lower) | (x > self.upper))[0]] = np.inf
         return self.inner.fenchel(x, s - self.u) + slack
 
     def smooth(self, x: Floats, s: Floats) -> Smooth | None:

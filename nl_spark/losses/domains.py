@@ -13,9 +13,7 @@ def rounding(size: Floats, cell: Ints, k: int) -> Floats:
     return 1e-13 * (np.bincount(cell, size, k) + size.mean())
 
 
-def admit_to_box(
-    s: Floats, low: Floats, high: Floats, cell: Ints, k: int
-) -> tuple[Floats, Mask]:
+def admit_to_box(s: Floats, low: Floats, high: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
     """Serve `Costs.admissible` where the conjugates are finite on boxes, which may be unbounded.
 
     The ends have one column, or one for each entry.

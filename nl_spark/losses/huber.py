@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nl_spark._typing import Floats, Mask
+from nl_spark._typing import Floats
 from nl_spark.jit import inline, kernel
 from nl_spark.losses.ascent import ascend
 from nl_spark.losses.base import Costs, LinearLoss, Rows
@@ -59,12 +59,6 @@ class _Costs(RowCosts):
         # Beyond delta there is no curvature, but for that of a pull which is not yet at its end.
         error, inner = self._errors(score)
         return 2 * inner, np.where(error == inner, 2, ratio(2 * inner - self.pull, error))
-
-    def freedom(self, pull: Floats) -> Floats:
-        return super().freedom(pull) / (4 * self.delta)
-
-    def intercepts(self) -> tuple[Floats, Mask]:
-        return ratio(self.rows.weighted(self.labels), self.rows.mass), self.rows.count <= 1
 
     def _errors(self, score: Floats) -> tuple[Floats, Floats]:
         """Return the errors, and their parts within ±delta."""

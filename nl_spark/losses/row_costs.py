@@ -53,17 +53,17 @@ class RowCosts(Costs, Smooth):
     def row_gap(self, score: Floats, pull: Floats) -> Floats:
         """Return loss(score) + loss*(−pull) + pull · score."""
 
-    @abstractmethod
     def row_expansion(self, score: Floats, level: float) -> tuple[Floats, Floats]:
-        """Return the pull at each score and how fast it falls, for Newton's method."""
+        """Return the pull at each score and how fast it falls. Newton's method needs this."""
+        raise NotImplementedError
 
-    @abstractmethod
     def intercepts(self) -> tuple[Floats, Mask]:
         """Guess each node's best intercept for zero slopes, and tell where that pair is best."""
+        return ratio(self.rows.weighted(self.labels), self.rows.mass), self.rows.count <= 1
 
     def freedom(self, pull: Floats) -> Floats:
         """Return how cheaply each pull can be moved: not at all at an end of its range."""
-        return (pull - self.low) * (self.high - pull)
+        return (pull - self.low) * (self.high - pull) / (self.high - self.low)
 
     def value(self, x: Floats) -> Floats:
         ridge = self.ridge * dots(x[:, :-1], x[:, :-1])
@@ -107,8 +107,8 @@ class RowCosts(Costs, Smooth):
         rows = self.rows.weighted(self.row_gap(self.scores(x), pull))
         return rows + ratio(dots(misfit, misfit), 4 * self.ridge)
 
-    def smooth(self, x: Floats, s: Floats) -> Smooth:
-        return self
+    def smooth(self, x: Floats, s: Floats) -> Smooth | None:
+        return None if type(self).row_expansion is RowCosts.row_expansion else self
 
     def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
         self._expansion = pull, fall = self.row_expansion(self.scores(at), level)

@@ -14,7 +14,7 @@ from nl_spark.linear.bordered import Solve, solve_bordered
 from nl_spark.solver.problem import Problem, State
 from nl_spark.vectors import norms
 
-MOST_STEPS = 100
+MOST_STEPS = 150
 FIRST_LEVEL = 0.03
 #: The most by which one step lessens the blur.
 SHARPEN = 4
@@ -69,7 +69,7 @@ class Newton:
         descent = graph.inflow(slope) - gradient
         step, iterations = self._solve(System(graph, hessian + trace, stiffness), descent, most)
         gain = float(np.vdot(descent, step))
-        self._move(step, gain)
+        share = self._move(step, gain)
         self.nodes.advance(step)
         self.edges.advance(graph.differences(step))
         # Sharpen only as fast as the steps shrink: a sharp problem is hard to solve from afar.
@@ -79,6 +79,8 @@ class Newton:
             size = min(size, max(10 * stake, 1e-9 * size))
         remaining = 0.2 * gain / size
         self._next_level = float(np.clip(remaining, self.level / SHARPEN, self.level / 1.2))
+        if self.nodes.kinked and 0 < share < 0.3:  # the kinks already cut the steps short
+            self._next_level = self.level
         self.promise = gain / stake
         return iterations, gain
 
@@ -112,8 +114,11 @@ class Newton:
         step = solve_bordered(system, b, shared, prepare) if len(shared) else prepare(system)(b)
         return step, max(counts)
 
-    def _move(self, step: Floats, gain: float) -> None:
-        """Backtrack on the blurred objective, but forgive a few overshoots: the duals mend them."""
+    def _move(self, step: Floats, gain: float) -> float:
+        """Backtrack on the blurred objective, but forgive a few overshoots: the duals mend them.
+
+        Returns the share of the step that was taken.
+        """
         problem, state = self.problem, self.state
         before = self._objective * (1 + 1e-14) + self._surplus(state.x, self._differences)
         for share in 0.5 ** np.arange(40):
@@ -123,7 +128,8 @@ class Newton:
             if rise <= (self._patience - 0.01) * share * gain:
                 state.x, self._objective, self._differences = x, objective, differences
                 self._patience *= 0.8 if rise > 0 else 1
-                return
+                return float(share)
+        return 0.0
 
     def _surplus(self, x: Floats, differences: Floats) -> float:
         on_nodes = self.nodes.surplus(x, self.level, self.problem.land.length)

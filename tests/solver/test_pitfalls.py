@@ -119,3 +119,15 @@ def test_extreme_lambdas(lam):
     expected = problem["features"] if lam < 1 else problem["features"].mean(axis=0)
     assert fit.converged
     np.testing.assert_allclose(fit.x - expected, 0, atol=1e-3)
+
+
+def test_hinge_on_a_raw_feature_and_medians_of_a_long_chain():
+    """Both are piecewise linear, and need the kinks to be sharpened slowly."""
+    problem = {**regions(200), "loss": losses.Hinge(0)}
+    problem["labels"] = np.sign(problem["labels"])
+    problem["features"] = problem["features"] * [1, 500] + [3, 1500]
+    walk = np.random.default_rng(0).normal(size=3000).cumsum()
+    medians = dict(loss=losses.AbsoluteDistance(), adjacency=chain(3000), features=walk)
+    for case, lam in ((problem, 1), (medians, 1000)):
+        fit = solve(**case, lam=lam)
+        assert_optimal(fit, fit.x, case, lam)
