@@ -152,7 +152,8 @@ def test_a_seam_too_large_for_one_task_is_solved_in_levels(monkeypatch, lam):
     monkeypatch.setattr(budget, "TASK_BYTES", 4e6)
     summary, x, cluster = solve_in_blocks(**problem, lam=lam, owner=metis(problem["adjacency"], 16))
     load, leaving = np.array(loads).T
-    assert leaving.any() and load.max() <= 1.1 * budget.TASK_BYTES
+    assert leaving.any()
+    assert load.max() <= 1.1 * budget.TASK_BYTES
     assert (summary.status, summary.rounds <= 25) == ("optimal", True)
     assert_optimal(summary, x, problem, lam)
     assert summary.clusters == len(set(cluster))

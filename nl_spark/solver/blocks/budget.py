@@ -9,7 +9,7 @@ from nl_spark._typing import Floats, Ints
 from nl_spark.losses import Loss
 from nl_spark.network import Graph
 
-TASK_BYTES = 700e6  # leaves room under 1 GB for the interpreter and for uneven blocks
+TASK_BYTES = 600e6  # leaves room under 1 GB for the interpreter and for uneven blocks
 _NEWTON_SIZE = 16  # up to this p, a stiff problem of any size may get a Newton stage
 
 

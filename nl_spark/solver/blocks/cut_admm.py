@@ -9,15 +9,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nl_spark._typing import Floats, Mask
+from nl_spark.network import Graph
 from nl_spark.solver.blocks import links, review
 from nl_spark.solver.blocks.anchored import Anchored
 from nl_spark.solver.blocks.mail import Post
-from nl_spark.solver.blocks.reports import Review, total
+from nl_spark.solver.blocks.reports import Review
 from nl_spark.solver.blocks.steps import open_lambda
 from nl_spark.solver.blocks.workspace import Answer, Order, Workspace
 from nl_spark.solver.clusters import indistinct
+from nl_spark.solver.problem import Problem
 from nl_spark.solver.strategy import minimise
-from nl_spark.vectors import dots, means, sums
+from nl_spark.vectors import dots, means, packed, sums
 
 RELAX = 1.6
 
@@ -25,7 +27,7 @@ RELAX = 1.6
 @dataclass
 class _CutState:
     rho: Floats
-    ends: Floats  # (2k, p) our ends' x, then theirs; relaxed, like the duals
+    ends: Floats | None  # (2k, p) our ends' x, then theirs; relaxed, like the duals
     duals: Floats
     fused: Mask
     ties: Mask  # the block's edges whose ends may be equal
@@ -38,7 +40,7 @@ class Progress:
     primal: float
     dual: float
     #: The review that the state before this round would get if its clusters agreed across the cut.
-    estimate: Review | None
+    estimate: Review
     #: Whether no cluster crosses the cut, so that the estimate is of an answer.
     apart: bool
 
@@ -48,57 +50,85 @@ def greet(work: Workspace) -> None:
     work.greet(work.memory.state.x)
 
 
-def start(work: Workspace) -> Progress:
-    """Take the first step. Edges whose ends are far apart get their whole flow at once."""
+def start(work: Workspace) -> tuple[int, bool]:
+    """Take the first step. Return its iterations, and whether no edge is anywhere near fusing.
+
+    Edges whose ends are far apart get their whole flow at once.
+    """
     open_lambda(work)
-    memory, ends, pairs = work.memory, _ends(work), work.pairs
-    own = work.cut_rho()
-    rho, stiffness = (np.sqrt(own) * np.sqrt(work.post.hear("rho", own))).T
-    duals, fused = memory.cut_duals.copy(), np.zeros(pairs.m, bool)
-    work.problem.penalty.update(pairs, stiffness, 1.0, ends, duals, np.zeros_like(ends), fused)
+    memory, problem, own = work.memory, work.problem, work.cut_rho()
+    rho, stiffness = packed((np.sqrt(own) * np.sqrt(work.post.hear("rho", own))).T)
+    duals, fused = _jump(problem, work.pairs, stiffness, _ends(work), memory.cut_duals)
     duals[fused] = memory.cut_duals[fused]
-    memory.cut_admm = _CutState(rho.copy(), ends, duals, fused, fused[:0])
-    return _step(work, ends, 1.0, judged=False)
+    memory.cut_duals = duals
+    memory.cut_admm = _CutState(rho, None, duals, fused, np.zeros(work.graph.m, bool))
+    inflow = work.cut.inflow(work.graph.n)
+    loose = not fused.any() and _settle_loosely(work, inflow, rho)
+    iterations = 1 if loose else _solve(work, memory.state.x, inflow)
+    work.tell_ends(memory.state.x)
+    return iterations, loose
+
+
+def _jump(
+    problem: Problem, graph: Graph, stiffness: Floats, x: Floats, y: Floats
+) -> tuple[Floats, Mask]:
+    y, fused = y.copy(), np.zeros(graph.m, bool)
+    problem.penalty.update(graph, stiffness, 1.0, x, y, np.zeros_like(x), fused)
+    return y, fused
+
+
+def _settle_loosely(work: Workspace, inflow: Floats, cut_rho: Floats) -> bool:
+    """If the block's own edges are all too weak to fuse, solve it with one prox."""
+    problem, graph, state = work.problem, work.problem.graph, work.memory.state
+    if not (problem.has_gap and problem.penalty.fuses):
+        return False
+    y, fused = _jump(problem, graph, work.stiffness_per_edge[graph.src], state.x, state.y)
+    if fused.any():
+        return False
+    rho = graph.around(problem.land.rho(problem.pull, graph.src)) + work.at_cut(cut_rho)
+    rho = np.maximum(rho, 1e-6 * problem.land.stiffness)
+    aim = graph.inflow(y)
+    aim += inflow
+    aim /= rho[:, None]
+    aim += state.x
+    state.x, state.y = np.empty_like(aim), y
+    problem.costs.prox(aim, rho, state.x)
+    return True
 
 
 def iterate(work: Workspace, rho_factor: float) -> Progress:
     """Update the cut edges, as the far blocks do too, and solve against the new anchors."""
-    return _step(work, _ends(work), rho_factor, judged=True)
-
-
-def _step(work: Workspace, ends: Floats, rho_factor: float, judged: bool) -> Progress:
-    memory, node, problem, order = work.memory, work.cut_node, work.problem, work.order
+    memory, node, ends = work.memory, work.cut_node, _ends(work)
     cut: _CutState = memory.cut_admm
-    x, k = memory.state.x, len(node)
-    moved, before, g = ends - cut.ends, cut.duals, np.zeros_like(ends)
-    cut.rho, cut.ends, cut.duals = cut.rho * rho_factor, cut.ends + RELAX * moved, before.copy()
-    problem.penalty.update(work.pairs, cut.rho, RELAX, cut.ends, cut.duals, g, cut.fused)
+    x, k, last = memory.state.x, len(node), ends if cut.ends is None else cut.ends
+    moved, before, g = ends - last, cut.duals, np.zeros_like(ends)
+    cut.rho, cut.ends, cut.duals = cut.rho * rho_factor, last + RELAX * moved, before.copy()
+    work.problem.penalty.update(work.pairs, cut.rho, RELAX, cut.ends, cut.duals, g, cut.fused)
     flowed = (cut.duals - before) / RELAX
     memory.cut_duals = before + flowed
     primal, dual = cut.rho @ dots(moved, moved)[:k], (dots(flowed, flowed) / cut.rho).sum()
-    apart, estimate = not (cut.fused | indistinct(work.pairs, ends, cut.ends)).any(), None
-    if judged and apart:
+    if apart := not (cut.fused | indistinct(work.pairs, ends, cut.ends)).any():
         estimate = review.submit(work, Answer(x, ends[k:]))
-    elif judged:
+    else:
         estimate = review.review(work, Answer(x, np.where(cut.fused[:, None], ends[:k], ends[k:])))
-
-    iterations = 0
-    if not (estimate and apart and total([estimate], order.goal).shortfall < 0.3):
-        centre = x.copy()
-        centre[node] = cut.ends[:k]
-        costs = Anchored.pulling(
-            problem.costs, work.at_cut(cut.rho), centre, sums(-g[:k], node, len(x))
-        )
-        scale, memory.state.x = work.scale, x.copy()  # x may be the answer's
-        outcome = minimise(
-            replace(problem, costs=costs), memory.state, order.tol, order.limit, scale
-        )
-        memory.state.x, iterations = outcome.x, outcome.iterations
-        memory.assumed, memory.accuracy = costs.inflow(outcome.x)[node], outcome.accuracy(order.tol)
-        # Slightly wrong flows over the cut can prise a tie apart.
-        cut.ties = indistinct(work.graph, outcome.x, x)
+    centre = x.copy()
+    centre[node] = cut.ends[:k]
+    iterations = _solve(work, centre, sums(-g[:k], node, len(x)))
     work.tell_ends(memory.state.x)
     return Progress(iterations, float(primal), float(dual), estimate, apart)
+
+
+def _solve(work: Workspace, centre: Floats, inflow: Floats) -> int:
+    """Solve against springs that deliver `inflow` at `centre`; return the iterations."""
+    memory, problem, order, x = work.memory, work.problem, work.order, work.memory.state.x
+    costs = Anchored.pulling(problem.costs, work.at_cut(memory.cut_admm.rho), centre, inflow)
+    scale, memory.state.x = work.scale, x.copy()  # x may be the answer's
+    outcome = minimise(replace(problem, costs=costs), memory.state, order.tol, order.limit, scale)
+    memory.state.x, memory.accuracy = outcome.x, outcome.accuracy(order.tol)
+    memory.assumed = costs.inflow(outcome.x)[work.cut_node]
+    # Slightly wrong flows over the cut can prise a tie apart.
+    memory.cut_admm.ties = indistinct(work.graph, outcome.x, x)
+    return outcome.iterations
 
 
 def ask_means(work: Workspace) -> None:

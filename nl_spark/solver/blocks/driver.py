@@ -193,17 +193,21 @@ class _Solve:
     def _answers_by_admm(self) -> Iterator[list[Review]]:
         if not self.greeted:
             self._round(cut_admm.greet)
-        reports, wait = self._round(cut_admm.start), 2
+        iterations, loose = zip(*self._round(cut_admm.start), strict=True)
+        self.iterations += max(iterations)
+        if all(loose):
+            yield self._round(steps.review_state)
+            self._round(cut_admm.greet)
+        factor, wait = 1.0, 2
         while True:
             done = 0
             while done < wait or (self.convex and self.shortfall > 0.3):
+                reports = self._round(partial(cut_admm.iterate, rho_factor=factor))
                 self.iterations += max(report.iterations for report in reports)
                 primal, dual = sum(r.primal for r in reports), sum(r.dual for r in reports)
                 # Many small changes would add up to a drift, so they fade.
                 factor = float(balancing(primal, dual)) ** (10 / (10 + self.rounds))
-                reports = self._round(
-                    partial(cut_admm.iterate, rho_factor=factor if self.convex else 2.0)
-                )
+                factor = factor if self.convex else 2.0
                 estimates, done = [report.estimate for report in reports], done + 1
                 self._total(estimates)
                 if all(report.apart for report in reports) and self.convex and self.shortfall <= 1:

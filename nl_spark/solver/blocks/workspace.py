@@ -191,16 +191,17 @@ class Workspace:
     def tell_ends(self, x: Floats) -> None:
         self.post.tell(self.block.cut_block, "x", x[self.cut_node])
 
+    @cached_property
+    def stiffness_per_edge(self) -> Floats:
+        """The curvature of each node's cost, shared among its edges."""
+        degree = self.at_cut(np.ones(len(self.cut_node))) + self.graph.around(np.ones(self.graph.m))
+        return self.problem.land.stiffness / np.maximum(degree, 1)
+
     def cut_rho(self) -> Floats:
         """Return (k, 2) our idea of each cut edge's rho, and of the curvature that it pulls at."""
-        land, node = self.problem.land, self.cut_node
-        pull = self.pairs.weight * self.problem.penalty.slope(
-            land.length[node], self.problem.costs.p
-        )
-        degree = self.at_cut(np.ones(len(node))) + self.graph.around(np.ones(self.graph.m))
-        return np.column_stack(
-            [land.rho(pull, node), (land.stiffness / np.maximum(degree, 1))[node]]
-        )
+        problem, land, node = self.problem, self.problem.land, self.cut_node
+        pull = self.pairs.weight * problem.penalty.slope(land.length[node], problem.costs.p)
+        return np.column_stack([land.rho(pull, node), self.stiffness_per_edge[node]])
 
     def greet(self, x: Floats) -> None:
         """Tell the neighbours what ADMM on the cut edges starts from."""
