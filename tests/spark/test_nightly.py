@@ -102,3 +102,12 @@ def test_a_warm_start_of_another_meaning_is_refused(spark, params, message):
         lasso.fit(
             table, edges=values(spark, "src, dst", "(2, 3)"), warm_start=HERE / "model_format_1"
         )
+
+
+def test_labels_stay_across_blocks(spark):
+    nodes, edges = node_table(spark, patches(SIDE)), edge_table(spark, GRID)
+    first = NetworkLasso(lam=0.3).fit(nodes, edges=edges)
+    second = NetworkLasso(blocks=2).fit(nodes, edges=edges, warm_start=first)
+    assert (second.summary.blocks, second.summary.moved) == (2, 0)
+    assert solution(second.nodes)[1] == solution(first.nodes)[1]
+    assert sorted(second.edges.collect()) == sorted(first.edges.collect())
