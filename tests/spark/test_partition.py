@@ -47,8 +47,8 @@ def test_places_give_compact_blocks_of_equal_load(spark):
     src, dst = neighbour_graph(where, 4, spherical=True).nonzero()
     assert np.mean(block[src] != block[dst]) < 0.04  # four in five, if cut at random
     sizes = np.bincount(block)
-    assert sizes.argmin() == block[0]
-    assert np.ptp(np.delete(sizes, block[0])) < 0.4 * sizes.max()
+    assert sizes[block[0]] < 0.7 * sizes.mean()
+    assert sizes.max() < 1.4 * sizes.mean()
 
 
 def test_chains_are_dealt_out_whole_before_they_are_cut(spark):

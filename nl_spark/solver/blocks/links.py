@@ -14,8 +14,8 @@ from nl_spark.vectors import means
 
 #: The block that joins the pieces.
 HUB = 0
-#: The most cut edges whose pieces it can join in a task's memory.
-MOST_CUT_EDGES = 4_000_000
+#: The most cut edges whose pieces it joins. That takes 60 bytes for each, and 80 for each piece.
+MOST_CUT_EDGES = 5_000_000
 
 
 @dataclass(frozen=True)

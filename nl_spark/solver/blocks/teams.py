@@ -56,20 +56,26 @@ def arrange(outlines: Floats, loads: Floats, capacity: float) -> tuple[Level, ..
 
     `outlines` (blocks, halvings) are the blocks' outlines, and `loads` their whole loads.
     """
-    for width in WIDTHS:
-        if levels := _levels(outlines, loads, capacity, width):
+    tries = [(width, 2) for width in WIDTHS]
+    if outlines[:, -1].sum() < loads.sum() / 10:
+        # A level that only joins pairs costs many rounds, but a vast map's longest cuts need it.
+        tries += [(width, 1) for width in WIDTHS[-1:]]
+    for width, stride in tries:
+        if levels := _levels(outlines, loads, capacity, width, stride):
             return levels
     return ()
 
 
-def _levels(outlines: Floats, loads: Floats, capacity: float, width: float) -> tuple[Level, ...]:
+def _levels(
+    outlines: Floats, loads: Floats, capacity: float, width: float, stride: int
+) -> tuple[Level, ...]:
+    """Make each level's teams as large as fit, and at least `stride` halvings above the last."""
     starts = halvings(len(loads))
     depths = [len(starts) - 1]
     while depths[-1] > 0 or len(depths) == 1:
         below = depths[-1]
         need = np.minimum(width * outlines[:, below], loads)
-        # A level that only joins pairs costs more rounds than its bands save.
-        for depth in range(max(below - 1, 1)):
+        for depth in range(max(below - stride + 1, 1)):
             if np.add.reduceat(need, starts[depth][:-1]).max() <= capacity:
                 depths.append(depth)
                 break
