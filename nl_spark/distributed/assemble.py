@@ -70,12 +70,13 @@ class Assembly:
 
     def add(self, table: pa.Table) -> None:
         scales = self.packer.scales
-        if "start" in table.column_names and table["start"].null_count < len(table):
-            nodes, edges = unstack(table.filter(table["start"].is_valid()))
+        if "start" in table.column_names:
+            is_start = pc.greater(pc.list_value_length(table["start"]), 0)
+            nodes, edges = unstack(table.filter(is_start))
             x = self._starts(nodes)
             self.start_x.add(nodes, ("id",), x if scales is None else scales.to_standard(x))
             self.start_duals.add(edges, ("id", "dst"), self._starts(edges))
-            table = table.filter(table["start"].is_null())
+            table = table.filter(pc.invert(is_start))
         rows, edges = unstack(table)
         features = matrix(rows["features"], self.packer.width)
         self.rows.add(rows, _OF_ROWS, features if scales is None else scales.standardise(features))

@@ -27,7 +27,7 @@ from nl_spark.distributed.depot import (
 )
 from nl_spark.distributed.keep import Keeper, cache
 from nl_spark.distributed.parcels import Bytes, pieces, unwrap
-from nl_spark.distributed.tasks import Batches, note_batch, read_notes, run_tasks
+from nl_spark.distributed.tasks import Batches, byte_rows, note_batch, read_notes, run_tasks
 
 _KEY = ("slot", "nothing")  # the second is always null, so no two keys are equal
 _CARGO = ("receiver", "sender", "at", "data")
@@ -175,15 +175,15 @@ def _write(item: str, slots: Sequence[int], writer: Writer, batches: Batches) ->
 
 
 def _rows(slot: int, receiver: int, sender: int, at: int, data: Bytes) -> pa.RecordBatch:
-    ends = np.append(np.arange(0, len(data), ROW_BYTES), len(data)).astype(np.int32)
+    ends = np.append(np.arange(0, len(data), ROW_BYTES), len(data))
     n = len(ends) - 1
     columns = [
         np.full(n, slot),
         pa.nulls(n, pa.int64()),
         np.full(n, receiver),
         np.full(n, sender),
-        at + ends[:-1].astype(np.int64),
-        pa.Array.from_buffers(pa.binary(), n, [None, pa.py_buffer(ends), pa.py_buffer(data)]),
+        at + ends[:-1],
+        byte_rows(data, ends),
         pa.nulls(n, pa.binary()),
     ]
     return pa.record_batch(columns, schema=_ROWS)

@@ -98,7 +98,9 @@ def _in_rounds(
     keeper: Keeper, problem: Problem, plan: Plan, course: Course, results: Results
 ) -> tuple[DataFrame, list[Summary], int]:
     summaries: list[Summary] = []
-    with closing(open_exchange(keeper, problem, (plan, course.__name__))) as exchange:
+    lams = None if plan.lams is None else [float(lam) for lam in plan.lams]
+    settings = (replace(plan, lams=lams), course is fit_course)
+    with closing(open_exchange(keeper, problem, settings)) as exchange:
         solutions = course(BlockSolver(plan, exchange), plan)
         if course is fit_course:
             (summaries,) = solutions
@@ -129,7 +131,7 @@ def open_exchange(keeper: Keeper, problem: Problem, settings: object) -> SparkEx
         journal = None if mark is None else Journal(keeper, mark)
 
     def pack() -> Packing:
-        routed = route(problem.cargo, assign_blocks(problem), slots)
+        routed = route(problem.cargo, problem.rows, assign_blocks(problem), slots)
         return routed, partial(blocks_in, problem.packer)
 
     return SparkExchange(depot, journal, pack)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
+from pyspark.sql.types import ArrayType
 
 from nl_spark.distributed.columns import Columns, Source
 
@@ -112,14 +113,29 @@ def stack(rows: DataFrame, edges: DataFrame | None) -> DataFrame:
     table = rows.selectExpr("*", "false as is_edge")
     if edges is None:
         return table
-    return table.unionByName(edges.selectExpr("*", "true as is_edge"), allowMissingColumns=True)
+    return joined_up(table, edges.selectExpr("*", "true as is_edge"))
+
+
+def joined_up(first: DataFrame, second: DataFrame) -> DataFrame:
+    """The rows of both. A column that one lacks is null there, or empty if it holds arrays.
+
+    A run of null arrays takes Spark 4 quadratic time to write to Arrow.
+    """
+
+    def filled(frame: DataFrame, other: DataFrame) -> DataFrame:
+        arrays = {field.name for field in other.schema if isinstance(field.dataType, ArrayType)}
+        lacking = sorted(arrays - set(frame.columns))
+        return frame.selectExpr("*", *(f"cast(array() as array<double>) {n}" for n in lacking))
+
+    return filled(first, second).unionByName(filled(second, first), allowMissingColumns=True)
 
 
 def unstack(table: pa.Table) -> tuple[pa.Table, pa.Table]:
     """Inside a task: the rows and the edges of a stacked table."""
     is_edge = table["is_edge"]
     edges = pc.sum(is_edge, min_count=0).as_py()
-    if edges in (0, len(table)):  # as in nearly every batch, and then nothing is copied
-        empty = table.schema.empty_table()
-        return (empty, table) if edges else (table, empty)
+    for first in (0, len(table) - edges):  # as in nearly every batch, and then nothing is copied
+        if pc.all(is_edge.slice(first, edges), min_count=0).as_py():
+            rows = table.slice(edges) if first == 0 else table.slice(0, first)
+            return rows, table.slice(first, edges)
     return table.filter(pc.invert(is_edge)), table.filter(is_edge)

@@ -8,11 +8,13 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from nl_spark.distributed.assemble import Assembly, Packer
+from nl_spark.distributed.inputs import joined_up
 from nl_spark.distributed.tasks import Batches
 from nl_spark.solver.block import Block
 
 HOLD_OUT = ("nodes", "rows")
 _FOLDS = 5
+_BROADCAST_ROWS = 500_000  # an assignment this short takes the driver some 30 MB
 _DRAWS = 40  # tries a partition; the chance of missing one is e^-40
 
 
@@ -35,8 +37,10 @@ def find_slots(spark: SparkSession, blocks: int) -> list[int]:
     return [slot for _, slot in sorted(slots)]
 
 
-def route(table: DataFrame, assignment: DataFrame, slots: Sequence[int]) -> DataFrame:
+def route(table: DataFrame, n_rows: int, assignment: DataFrame, slots: Sequence[int]) -> DataFrame:
     """A partition for each block. A cut edge goes to the blocks of both its ends."""
+    # Either way the table's wide rows are not sorted, and a broadcast spares them a shuffle.
+    assignment = assignment.hint("broadcast" if n_rows <= _BROADCAST_ROWS else "shuffle_hash")
 
     def with_block(frame: DataFrame, end: str) -> DataFrame:
         blocks = assignment.select("key", "block").toDF("hashed", f"{end}_block")
@@ -49,7 +53,7 @@ def route(table: DataFrame, assignment: DataFrame, slots: Sequence[int]) -> Data
         "*", "explode(array_distinct(array(id_block, dst_block))) as block"
     )
     slot = F.expr(f"array({', '.join(f'{slot}L' for slot in slots)})[block]")
-    return rows.unionByName(edges, allowMissingColumns=True).repartition(len(slots), slot)
+    return joined_up(rows, edges).repartition(len(slots), slot)
 
 
 def blocks_in(packer: Packer, batches: Batches) -> Iterator[Block]:

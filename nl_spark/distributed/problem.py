@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from nl_spark.checks import check_rule
 from nl_spark.distributed.assemble import Packer
 from nl_spark.distributed.columns import Columns
-from nl_spark.distributed.inputs import Selection, select_edges, select_rows, stack
+from nl_spark.distributed.inputs import Selection, joined_up, select_edges, select_rows, stack
 from nl_spark.distributed.keep import keep
 from nl_spark.distributed.pack import HOLD_OUT, with_draws
 from nl_spark.distributed.places import Geometry, one_per_node
@@ -44,6 +44,7 @@ class Options:
 @dataclass(frozen=True)
 class Problem:
     table: DataFrame  # rows and edges, stacked and materialised
+    rows: int
     length: int  # at least the table's
     packer: Packer
     footprint: Footprint
@@ -60,7 +61,7 @@ class Problem:
         """All that goes into the blocks."""
         if self.start is None:
             return self.table
-        return self.table.unionByName(self.start, allowMissingColumns=True)
+        return joined_up(self.table, self.start)
 
 
 def prepare(
@@ -107,6 +108,8 @@ def prepare(
     blocks = options.blocks or footprint.blocks(survey.rows, survey.rows, n_edges)
     if options.blocks is None and blocks > 1:
         # That took every row for a node of its own; now it is worth a job to count them.
+        if geometry is not None:
+            n_edges = built.count()
         n_nodes = table.where("not is_edge").selectExpr("approx_count_distinct(id)").collect()[0][0]
         blocks = footprint.blocks(n_nodes, survey.rows, n_edges)
     scales = None if survey.moments is None else Scales.of(survey.moments)
@@ -116,6 +119,7 @@ def prepare(
         scales = replace(scales, centre=0 * scales.centre)
     return Problem(
         table=table,
+        rows=survey.rows,
         length=survey.rows + n_edges,
         packer=Packer(selection, width, loss.entries(width), scales, options.combine),
         footprint=footprint,

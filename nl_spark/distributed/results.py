@@ -16,7 +16,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from nl_spark._typing import Floats, Mask
 from nl_spark.distributed.scales import Scales
-from nl_spark.distributed.tasks import Batches, arrow_id, vectors
+from nl_spark.distributed.tasks import Batches, arrow_id, byte_rows, vectors
 from nl_spark.solver.block import Block, Solution
 
 _BATCH_VALUES = 1 << 18
@@ -87,9 +87,11 @@ class Results:
     def _edges(
         self, src: NDArray[Any], dst: NDArray[Any], weight: Floats, duals: Floats, fused: Mask
     ) -> pa.RecordBatch:
-        columns = [src, dst, weight, vectors(duals), fused & self.labelled]
+        ends = np.arange(len(duals) + 1, dtype=np.int32) * duals.shape[1]
+        dual = pa.ListArray.from_arrays(ends, duals.ravel())
+        columns = [src, dst, weight, dual, fused & self.labelled]
         packed = pa.record_batch(columns, schema=self._edge_schema).serialize()
-        return self._batch(edges=[packed.to_pybytes()])
+        return self._batch(edges=byte_rows(packed, [0, packed.size]))
 
     def _batch(self, **columns: Any) -> pa.RecordBatch:
         schema, length = self.schema, len(next(iter(columns.values())))

@@ -40,4 +40,4 @@ class Start:
             ends = f"{as_id('src')} as id", f"{as_id('dst')} as dst"
             edges = self.edges.selectExpr(*ends, "true as is_edge", "dual as start")
             rows = rows.unionByName(edges.where("dst is not null"), allowMissingColumns=True)
-        return rows.where("id is not null and start is not null")
+        return rows.where("id is not null and size(start) > 0")

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
@@ -68,6 +69,13 @@ def vectors(x: Floats) -> pa.Array:
     return pa.ListArray.from_arrays(
         pa.array(offsets, pa.int32()), values.ravel(), mask=pa.array(missing)
     )
+
+
+def byte_rows(data: Any, ends: ArrayLike) -> pa.Array:
+    """A buffer as a binary column that shares its memory. `ends` starts with 0."""
+    offsets = np.asarray(ends, np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 
 def arrow_id(id_type: str) -> pa.DataType:

@@ -10,9 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from nl_spark import losses, penalties
 from nl_spark.distributed.depot import Parcel
 from nl_spark.distributed.parcels import pieces, unwrap, wrap
 from nl_spark.distributed.scales import Scales
+from nl_spark.solver import Plan
 from nl_spark.solver.block import UNCHANGED
 
 SHAPES = hnp.array_shapes(min_dims=0, min_side=0, max_side=4)
@@ -90,3 +92,14 @@ def test_nothing_else_is_read(entry):
 def test_a_pickle_is_not_read():
     with pytest.raises(ValueError, match=r"decode|Expecting"):
         unwrap(pickle.dumps({"a harmless": "pickle"}))
+
+
+def test_built_in_settings_can_be_told_apart_and_a_users_code_cannot():
+    """That is what lets a run be resumed."""
+    costs = [losses.Hinge(), losses.Hinge(ridge=2), losses.Logistic(), losses.Poisson()]
+    costs += [losses.Constrained(losses.LeastSquares(), lower={0: low}) for low in (0, 1)]
+    plans = [Plan(loss) for loss in costs]
+    plans += [Plan(costs[0], penalties.named(name)) for name in ("l1", "log", "huber", "squared")]
+    assert len(set(map(wrap, plans))) == len(plans)
+    with pytest.raises(TypeError, match="cannot hold"):
+        wrap(Plan(losses.Prox(value=lambda x, rows: x, prox=lambda v, rho, rows: v)))
