@@ -30,7 +30,8 @@ L1, SQUARED, HUBER = penalties.L1(), penalties.Squared(), penalties.Huber(0.3)
 def test_a_map_too_large_for_one_seam_matches_clarabel(loss, penalty):
     problem = {**regions(1200), "loss": loss}
     if loss.exposed:
-        problem["labels"] = np.random.default_rng(0).poisson(np.exp(1 + problem["labels"] / 3)) * 1.0
+        rate = np.exp(1 + problem["labels"] / 3)
+        problem["labels"] = np.random.default_rng(0).poisson(rate) * 1.0
     owner = metis(problem["adjacency"], 4)
     summary, x, _ = solve_in_blocks(**problem, lam=1, penalty=penalty, owner=owner)
     assert summary.status == ("residuals" if penalty is OWN_NORM else "optimal")
