@@ -32,7 +32,9 @@ def test_a_pipeline_is_stored_before_and_after_its_fit(either_spark, tmp_path, m
     assert model.stages[-1].summary.names == list("abcd")
 
 
-def test_cross_validation_finds_that_neighbours_help(spark, tmp_path):
+def test_cross_validation_finds_that_neighbours_help(spark, tmp_path, pytestconfig):
+    if pytestconfig.getoption("--serverless"):
+        pytest.skip("Spark's CrossValidator caches its folds")
     rng = np.random.default_rng(0)
     node = np.repeat(np.arange(30), 2)
     a = rng.normal(size=60)
