@@ -86,7 +86,9 @@ def eliminate(graph: Graph, p: int, most_work: float, most_links: float) -> Patt
         neighbours.append(name[adjacent[np.repeat(gone, degree)]])
         start, adjacent = _remove(start, adjacent, gone, fill)
         name = name[~gone]
-    return _pattern(graph, p, *map(np.concatenate, (order, counts, neighbours)))
+    return _pattern(
+        graph, p, np.concatenate(order), np.concatenate(counts), np.concatenate(neighbours)
+    )
 
 
 def _pattern(graph: Graph, p: int, order: Ints, count: Ints, neighbours: Ints) -> Pattern:
