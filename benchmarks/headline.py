@@ -2,8 +2,8 @@
 
 python benchmarks/headline.py [--p 50000]
 
-2,000 nodes on a random 3-regular graph, at lambda 0.1. Both jobs read Parquet and write Parquet; the
-copy passes the nodes through an Arrow UDF. Both first run at p = 20, which is not timed. Needs Linux.
+2,000 nodes on a random 3-regular graph, at lambda 0.1. Both jobs read Parquet and write Parquet;
+the copy passes the nodes through an Arrow UDF. Both first run at p = 20, untimed. Needs Linux.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Keep DataFrames: compute them once, and cut their lineage.
 
 They go to the checkpoint that the user named, else to Spark's local checkpoints. On one machine
-those are as safe, and faster.
+those are as safe, and faster until the tables are long.
 """
 
 import atexit
@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from urllib.parse import unquote, urlparse
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -20,6 +21,10 @@ from nl_spark.distributed.stores import Store
 from nl_spark.errors import InputError
 
 log = logging.getLogger(__name__)
+
+#: A local checkpoint holds a Java object for each row, so longer tables go to files if they can.
+MOST_LOCAL_ROWS = 3_000_000
+_WORTH_COUNTING = 100e6  # bytes of input files
 
 _current: ContextVar["Keeper | None"] = ContextVar("keeper", default=None)
 
@@ -76,6 +81,22 @@ def settle(frame: DataFrame) -> tuple[DataFrame, int]:
         return keep(frame.select("*")), rows
     finally:
         frame.unpersist()
+
+
+def expect(rows: int) -> None:
+    """Say how long the frames of this scope will be."""
+    keeper = _current.get()
+    if keeper is not None and keeper.store is not None and rows > MOST_LOCAL_ROWS:
+        keeper.durable = True
+
+
+def expect_input(frame: DataFrame) -> None:
+    """The same for a frame that has not been read. It is counted only if its files are large."""
+    keeper = _current.get()
+    if keeper is not None and keeper.alone and not keeper.durable:
+        paths = (unquote(urlparse(uri).path) for uri in frame.inputFiles())
+        if sum(map(os.path.getsize, filter(os.path.isfile, paths))) > _WORTH_COUNTING:
+            expect(frame.count())
 
 
 def cache(frame: DataFrame) -> bool:

@@ -8,7 +8,7 @@ from nl_spark.checks import check_rule
 from nl_spark.distributed.assemble import Packer
 from nl_spark.distributed.columns import Columns
 from nl_spark.distributed.inputs import Selection, joined_up, select_edges, select_rows, stack
-from nl_spark.distributed.keep import keep
+from nl_spark.distributed.keep import expect, expect_input, keep
 from nl_spark.distributed.pack import HOLD_OUT, with_draws
 from nl_spark.distributed.places import Geometry, one_per_node
 from nl_spark.distributed.scales import Scales
@@ -78,7 +78,9 @@ def prepare(
     edges = (
         None if isinstance(graph, Geometry) else select_edges(graph, selection, selected.id_type)
     )
-    table = keep(stack(rows, edges), eager=False)
+    table = stack(rows, edges)
+    expect_input(table)
+    table = keep(table, eager=False)
 
     standardises = options.standardise and loss.linear
     survey = Surveyor(selection, selected.sources, loss.classifies, standardises).survey(table)
@@ -95,6 +97,9 @@ def prepare(
         )
 
     geometry, places, n_edges = None, None, survey.edges
+    expect(
+        survey.rows + (graph.most_edges(survey.rows) if isinstance(graph, Geometry) else n_edges)
+    )
     if isinstance(graph, Geometry):
         graph = graph if start is None else start.rule(graph)
         places = keep(one_per_node(table, selection), eager=False, lasting=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nl_spark import InputError, NetworkLasso, NetworkLassoModel, losses
-from nl_spark.distributed import reach
+from nl_spark.distributed import keep, reach
 from nl_spark.distributed.keep import keeping
 from nl_spark.graphs import neighbour_graph
 from tests.conftest import without_caching
@@ -87,3 +87,15 @@ def test_without_local_checkpoints_a_fit_asks_for_a_checkpoint(session, request)
     nodes, edges = values(session, "id, features", "(1, 0)"), values(session, "src, dst", "(1, 1)")
     with without_caching(session), pytest.raises(InputError, match="set `checkpoint`"):
         NetworkLasso(lam=1).fit(nodes, edges=edges)
+
+
+def test_long_tables_go_to_files_and_results_outlast_the_fit(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(keep, "MOST_LOCAL_ROWS", 0)
+    nodes = values(spark, "id, at, features", "(1, 0, 0), (2, 1, 1), (3, 3, 9)")
+    lasso = NetworkLasso(lam=1, coordinatesCols=["at"], neighbours=1, weighting="uniform")
+    lasso.setParams(checkpoint=str(tmp_path))
+    model = lasso.fit(nodes, warm_start=lasso.fit(nodes))
+    assert model.nodes.inputFiles()
+    predicted = model.transform(values(spark, "id, at, features", "(1, 0, 0), (4, 4, 0)"))
+    assert solution(predicted)[0].ravel() == pytest.approx([1, 8], abs=1e-2)
+    assert sorted(edge.fused for edge in model.edges.collect()) == [False, True]
