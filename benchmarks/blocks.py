@@ -1,6 +1,6 @@
 """Rounds and time on Spark as the mixture is cut into more blocks, with shuffled ids.
 
-python benchmarks/blocks.py [--nodes 200000] [--blocks 1 16] [--lambdas 0.0125 3.5 100000]
+python benchmarks/blocks.py [--nodes 200000] [--blocks 16 64] [--lambdas 0.0125 3.5 100000]
 """
 
 import argparse
@@ -17,7 +17,7 @@ from nl_spark.cli.session import spark_session
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=200_000)
-    parser.add_argument("--blocks", type=int, nargs="+", default=[1, 16])
+    parser.add_argument("--blocks", type=int, nargs="+", default=[16, 64])
     parser.add_argument("--lambdas", type=float, nargs="+", default=[0.0125, 3.5, 100_000])
     arguments = parser.parse_args()
     case = mixture(arguments.nodes, 2)  # its points come in random order
@@ -29,7 +29,7 @@ def main() -> None:
     print(
         "| lambda | blocks | clusters | rounds | objective | gap | seconds |\n" + "|---" * 7 + "|"
     )
-    with spark_session({}) as spark:
+    with spark_session({"spark.master": "local[2]"}) as spark:
         nodes, edges = (spark.createDataFrame(pd.DataFrame(t)).localCheckpoint() for t in tables)
         for lam in arguments.lambdas:
             for blocks in arguments.blocks:

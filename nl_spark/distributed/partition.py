@@ -21,8 +21,9 @@ from nl_spark._typing import Floats, Ints
 from nl_spark.distributed.bisection import MOST_DIMENSIONS, assign_by_place
 from nl_spark.distributed.contraction import contract, merge_links
 from nl_spark.distributed.keep import keep, settle
-from nl_spark.distributed.problem import Problem
+from nl_spark.distributed.problem import MAX_BLOCKS, Problem
 from nl_spark.distributed.tasks import Batches
+from nl_spark.errors import InputError
 from nl_spark.solver.blocks.budget import Footprint
 
 TASK_STRUCTURE = 4_000_000  # nodes and links that METIS cuts in under 1 GB
@@ -33,6 +34,11 @@ _WEIGHT_STEPS = 20  # METIS takes integers: this many steps make the mean weight
 
 def assign_blocks(problem: Problem) -> DataFrame:
     """(key, block) for every id in the rows and the edges; `key` is the id's xxhash64."""
+    if problem.blocks > MAX_BLOCKS:
+        raise InputError(
+            f"the problem needs {problem.blocks:,} blocks of a task's memory, and the limit is "
+            f"{MAX_BLOCKS:,}; use fewer nodes, edges or features"
+        )
     if problem.geometry is not None and problem.geometry.dimensions <= MOST_DIMENSIONS:
         return keep(assign_by_place(problem))
     blocks = problem.blocks

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyspark.sql import functions as F
@@ -15,6 +16,7 @@ from nl_spark.distributed.inputs import Selection
 from nl_spark.distributed.keep import keeping
 from nl_spark.distributed.places import Geometry
 from nl_spark.distributed.problem import Options, prepare
+from nl_spark.errors import InputError
 from nl_spark.graphs import Weighting, neighbour_graph
 from nl_spark.solver.blocks import budget
 from tests.spark.tables import edge_table, grid, node_table
@@ -98,6 +100,9 @@ def test_the_memory_budget_sets_the_number_of_blocks(spark, monkeypatch):
         needed = 100 * each.node + 500 * each.row + 180 * each.edge
         monkeypatch.setattr(budget, "TASK_BYTES", needed / 2.5)
         assert prepared(nodes, edges, None).blocks == 3
+        monkeypatch.setattr(partition, "MAX_BLOCKS", 2)
+        with pytest.raises(InputError, match="needs 3 blocks of a task's memory, and the limit is 2"):
+            assigned(nodes, edges, None)
 
 
 def test_metis_gives_connected_blocks_and_spreads_a_star():

@@ -24,6 +24,8 @@ from nl_spark.vectors import means, ratio, sums, totals
 FINE = 0.5
 #: A part with at most this many nodes counts as this large, since its band costs nothing anyway.
 SMALL = 800
+#: And as at least this many times its boundary, so that small blocks get bands of some depth.
+SHALLOW = 30
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,9 @@ def condense(
     """
     footprint, graph = Footprint.of(part.rows.features.shape[1], loss), part.graph
     load = footprint.loads(graph, part.rows.count, part.cut.node)
-    room = min(allowance, overlap * load.sum() * max(1, SMALL / max(graph.n, 1)))
     boundary = np.bincount(part.cut.node, minlength=graph.n) > 0
+    size = max(load.sum(), SMALL * load.mean(), SHALLOW * load[boundary].sum()) if graph.n else 0
+    room = min(allowance, overlap * size)
     if loss.additive and room < load.sum():
         fine = _nearest(graph, boundary, load, FINE * room)
         groups = _coarsened(part, problem, footprint, fine, fused, room)

@@ -19,9 +19,8 @@ class Post:
         self._topics: dict[Any, dict[int, Any]] = {}
         for sender, letters in inbox.items():
             for topic, letter in letters.items():
-                for about, by_sender in (
-                    letter.items() if topic == _HELD else [(topic, {sender: letter})]
-                ):
+                arrived = letter if topic == _HELD else {topic: {sender: letter}}
+                for about, by_sender in arrived.items():
                     self._topics.setdefault(about, {}).update(by_sender)
 
     def send(self, to: int, topic: Any, letter: Any) -> None:
