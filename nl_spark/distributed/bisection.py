@@ -69,7 +69,8 @@ def blocks_of(halves: Halves | int, points: Floats) -> Ints:
 def assign_by_place(problem: Problem) -> DataFrame:
     """(key, block) for every node of a problem whose graph was built from places."""
     geometry, places = problem.geometry, problem.places
-    assert geometry is not None and places is not None
+    assert geometry is not None
+    assert places is not None
     # On chains, the factor has whole chains dealt out before any is cut in time.
     point = "array(xxhash64(key) * 1e100d, time)" if geometry.chain else "point"
     places = places.selectExpr("xxhash64(id) as key", f"{point} as point")
@@ -82,7 +83,7 @@ def _sample(problem: Problem, places: DataFrame) -> DataFrame:
     """(key, point, load) in one partition. Rows are drawn too, since a node may have very many."""
     assert problem.geometry is not None
     footprint, links = problem.footprint, problem.geometry.most_edges(1)
-    rows = problem.length // (1 + links)
+    rows = max(problem.length // (1 + links), 1)  # or somewhat more
     share = min(_SAMPLED_PER_BLOCK * problem.blocks, _MOST_SAMPLED) / rows
     drawn = problem.table.where("not is_edge")
     drawn = drawn.where(f"pmod(xxhash64(id, draw), {_DRAWS}) < {share * _DRAWS}d")

@@ -101,7 +101,9 @@ def test_the_memory_budget_sets_the_number_of_blocks(spark, monkeypatch):
         monkeypatch.setattr(budget, "TASK_BYTES", needed / 2.5)
         assert prepared(nodes, edges, None).blocks == 3
         monkeypatch.setattr(partition, "MAX_BLOCKS", 2)
-        with pytest.raises(InputError, match="needs 3 blocks of a task's memory, and the limit is 2"):
+        with pytest.raises(
+            InputError, match="needs 3 blocks of a task's memory, and the limit is 2"
+        ):
             assigned(nodes, edges, None)
 
 
