@@ -257,7 +257,8 @@ class _Solve:
         order, budget = self.order, self.budget
         self.rounds += 1
         log.debug("lambda %g, round %d starts", order.lam, self.rounds)
-        loosest = 1e-4 if self.rounds <= 2 else 1e-6
+        # The opening solve only finds the clusters; any later one may have to pass the review.
+        loosest = 1e-4 if self.rounds <= 2 else order.goal / 3
         tol = max(min(order.goal * self.shortfall / 1000, loosest), order.goal / 10)
         limit = min(budget, 5000) if self.convex else max(budget // HEURISTIC_ANSWERS, 1)
         return replace(order, tol=tol if order.lam else order.goal / 2, limit=limit)
