@@ -43,7 +43,9 @@ class Workers(threading.Thread):
             for jvm in children(os.getpid()):
                 for worker in descendants(jvm):
                     with suppress(OSError, IndexError):
-                        self.peak = max(self.peak, peak_memory(worker))
+                        # A command that the JVM is starting shows the JVM's memory at first.
+                        if "python" in Path(f"/proc/{worker}/comm").read_text():
+                            self.peak = max(self.peak, peak_memory(worker))
             time.sleep(1)
 
 
