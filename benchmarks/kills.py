@@ -24,7 +24,11 @@ NODES, TIMED = 300, 10
 # What appears in the staging folder as a run publishes, in order.
 STAGED = [".", "nodes", "nodes/_SUCCESS", "edges", "metadata", "clusters", "clusters/_SUCCESS"]
 STAGED += ["summary.json", "_nl_spark_files.json"]
-QUICK_JVM = "spark.driver.extraJavaOptions=-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+QUICK_START = [
+    "--conf=spark.driver.extraJavaOptions=-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    "--conf=spark.sql.codegen.wholeStage=false",
+    "--conf=spark.sql.shuffle.partitions=1",
+]
 
 
 def start(folder: Path, night: int, *flags: str) -> subprocess.Popen:
@@ -37,7 +41,7 @@ def start(folder: Path, night: int, *flags: str) -> subprocess.Popen:
     edges = pd.DataFrame({"src": np.tile(ids, 2), "dst": np.concatenate([ids + 1, ids + 7])})
     edges.to_csv(folder / "edges.csv", index=False)
     job = "fit --nodes nodes.csv --edges edges.csv --features a,b --output out --warm-start out"
-    command = [sys.executable, "-m", "nl_spark", *job.split(), "--conf", QUICK_JVM]
+    command = [sys.executable, "-m", "nl_spark", *job.split(), *QUICK_START]
     with (folder / "log").open("w") as log:
         return subprocess.Popen(
             [*command, "--lambda", str(3 + night / 1000), *flags],

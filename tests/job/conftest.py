@@ -2,6 +2,12 @@ import uuid
 
 import pytest
 
+from nl_spark.cli import main
+
+
+def run(command):
+    main(command.split())
+
 
 @pytest.fixture
 def write(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nl_spark.cli import main
+from tests.job.conftest import run
 
 # Two nodes 10 apart on an edge of weight w each move lambda * w towards the other, until they meet.
 NODES = "id,a\n007,0\n7,10\nlone,3\n"
@@ -31,10 +31,6 @@ def folder(spark, tmp_path, monkeypatch, write):
     monkeypatch.chdir(tmp_path)
     write("nodes.csv", NODES)
     write("edges.csv", EDGES)
-
-
-def run(command):
-    main(command.split())
 
 
 def fail(command, capsys):
@@ -220,6 +216,7 @@ def test_a_damaged_file_deep_in_a_folder_is_named(write, capsys):
         (f"fit {PAIR} --lambda 1 --nodes out/nodes", "would replace --nodes"),
         (f"fit {PAIR} --lambda 1 --checkpoint out/state", "would replace --checkpoint"),
         (f"fit {PAIR} --lambda 1 --report nodes.csv", "must end in .html"),
+        (f"fit {PAIR} --lambda 1 --report out/nodes/a.html", "subfolder of the output"),
         (f"fit {PAIR} --lambda 1 --lower 0 --lower a=1", "either one number"),
     ],
 )

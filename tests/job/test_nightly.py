@@ -13,6 +13,7 @@ import pytest
 
 from nl_spark.cli import main
 from nl_spark.cli.publishing import load_model
+from tests.job.conftest import run
 
 # Pairs of equal neighbours fuse. At first, a pair's label is its smaller id.
 NODES, EDGES = "id,a\n1,0\n2,0\n3,50\n4,50\n", "src,dst\n1,2\n3,4\n"
@@ -25,10 +26,6 @@ def folder(spark, tmp_path, monkeypatch, write):
     monkeypatch.chdir(tmp_path)
     write("nodes.csv", NODES)
     write("edges.csv", EDGES)
-
-
-def run(command):
-    main(command.split())
 
 
 def code_of(command):

@@ -31,16 +31,15 @@ class Report:
             raise InputError(f"--report {location} must end in .html")
         if not output.replaces(location):
             self._check()
-        elif not isinstance(output, Swapped):
-            raise InputError(f"--report {location} is inside one of the output's tables")
+        elif not (isinstance(output, Swapped) and output.location == self.folder.location):
+            raise InputError(f"--report {location} is in a subfolder of the output, which tables use")
 
     @contextmanager
     def published(self, fit: Any) -> Iterator[None]:
         """Draw the report now, and let it appear with the output that the block publishes."""
         text = self.html(fit) + SIGNATURE
         if isinstance(self.output, Swapped) and self.output.replaces(self.location):
-            name = self.location.path.relative_to(self.output.location.path)
-            self.output.attachments[str(name)] = text
+            self.output.attachments[self.name] = text
             yield
             return
         self._check()
