@@ -32,7 +32,9 @@ class Report:
         if not output.replaces(location):
             self._check()
         elif not (isinstance(output, Swapped) and output.location == self.folder.location):
-            raise InputError(f"--report {location} is in a subfolder of the output, which tables use")
+            raise InputError(
+                f"--report {location} is in a subfolder of the output, which tables use"
+            )
 
     @contextmanager
     def published(self, fit: Any) -> Iterator[None]:
