@@ -53,13 +53,15 @@ def start(folder: Path, night: int, *flags: str) -> subprocess.Popen:
         )
 
 
-def kill_when(job: subprocess.Popen, due: Callable[[], bool]) -> None:
-    """Kill the job and its JVM, with no chance to tidy up."""
-    while job.poll() is None and not due():
-        time.sleep(0.0005)
+def kill_when(job: subprocess.Popen, due: Callable[[], bool], output: Path) -> None:
+    """Kill the job and its JVM when due. A moment can pass unseen; then, just after the swap."""
+    inode = output.stat().st_ino
+    with suppress(FileNotFoundError):
+        while job.poll() is None and not due() and output.stat().st_ino == inode:
+            time.sleep(0.0005)
     with suppress(ProcessLookupError):
         os.killpg(job.pid, signal.SIGKILL)
-    job.wait()
+    assert job.wait() == -signal.SIGKILL, "the job ended before it was killed"
 
 
 def night_of(output: Path) -> int:
@@ -90,11 +92,7 @@ def moment(folder: Path, index: int, seconds: float) -> tuple[str, Callable[[], 
         return f"staged {name}", lambda: any(
             (staging / name).exists() for staging in set(folder.glob(".out.staging-*")) - old
         )
-    inode = (folder / "out").stat().st_ino
-    return (
-        "swapped",
-        lambda: not (folder / "out").exists() or (folder / "out").stat().st_ino != inode,
-    )
+    return "swapped", lambda: False
 
 
 def main(folder: Path) -> None:
@@ -108,17 +106,17 @@ def main(folder: Path) -> None:
     for index in range(moments):
         night = index + 2
         name, due = moment(folder, index, seconds)
-        kill_when(job := start(folder, night), due)
+        kill_when(job := start(folder, night), due, output)
         if not output.exists():  # Only where folders cannot be exchanged.
             assert start(folder, night, "--label", "absent").wait() == 2
         found = night_of(output)
-        assert found == night or (found == last and job.returncode), "the last good output is lost"
+        assert found in (last, night), "the last good output is lost"
         print(f"night {night:2}, {name:30} exit {job.returncode:2}, output of night {found}")
         last = found
 
     night = moments + 2
     job = start(folder, night, "--blocks", "2", "--lambda", "0.5", "--tol", "1e-8")
-    kill_when(job, lambda: ", round " in (folder / "log").read_text())
+    kill_when(job, lambda: ", round " in (folder / "log").read_text(), output)
     assert night_of(output) == last
     assert start(folder, night, "--blocks", "2", "--lambda", "0.5", "--tol", "1e-8").wait() == 0
     (resumed,) = (
