@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from nl_spark import losses, plots, progress, solve, solve_path
-from nl_spark.distributed import relay
+from nl_spark.distributed import task_progress
 
 CHAIN = losses.SquaredDistance(), sparse.eye(40, k=1), np.random.default_rng(0).normal(size=40)
 
@@ -47,7 +47,7 @@ def test_a_task_on_this_machine_is_heard_in_the_log(caplog, capsys):
         yield []
 
     caplog.set_level(logging.INFO, "nl_spark")
-    with relay.shown(course, blocks=1) as relayed:
+    with task_progress.shown(course, blocks=1) as relayed:
         list(relayed(None, None))
         wait_for("lambda 2, iteration 40, gap 1.0e-03 of 1e-06", lambda: caplog.text)
     assert list(relayed(None, None)) == [[]]  # as on a machine that lacks the driver's folder

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from nl_spark.distributed import relay
+from nl_spark.distributed import task_progress
 from nl_spark.distributed.assemble import Packer
 from nl_spark.distributed.depot import Depot
 from nl_spark.distributed.depot_files import FileDepot
@@ -58,7 +58,7 @@ def run(problem: Problem, plan: Plan, course: Course) -> Outcome:
     results = Results(problem.id_type, scales, course is fit_course, plan.penalty.fuses)
     solve = _in_one_task if problem.blocks == 1 else _in_rounds
     spark = problem.table.sparkSession
-    with keeping(spark, None) as keeper, relay.shown(course, problem.blocks) as shown:
+    with keeping(spark, None) as keeper, task_progress.shown(course, problem.blocks) as shown:
         output, summaries, blocks = solve(keeper, problem, plan, shown, results)
     last = summaries[-1]
     gap = "unknown" if last.gap is None else f"{last.gap:.2g}"
