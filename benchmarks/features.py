@@ -25,7 +25,7 @@ Steps = Iterator[tuple[str, Callable[[], object]]]
 
 def arrays(nodes: str, new: str, _: Path) -> Steps:
     def columns(path: str, *names: str) -> np.ndarray:
-        return np.column_stack([column.to_numpy() for column in pq.read_table(path, columns=names)])
+        return np.column_stack([column.to_numpy() for column in pq.read_table(path).select(names)])
 
     places, new_places = (columns(path, "latitude", "longitude") for path in (nodes, new))
     raw, made = columns(nodes, *FEATURES), {}
