@@ -125,7 +125,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=SUITE | OTHERS)
     parser.add_argument("--others", action="store_true", help="run the second set of cases")
     parser.add_argument("--lambdas", nargs="+", type=float)
-    parser.add_argument("--cap", type=float, default=20, help="the least seconds a peer is given")
+    parser.add_argument("--cap", type=float, default=22, help="the least seconds a peer is given")
     arguments = parser.parse_args()
     print(
         "| case | lambda | clusters | ours, s | Clarabel, s | SCS, s | their error | ratio ", end=""
