@@ -137,7 +137,7 @@ def _write(spark: SparkSession, stored: Stored, path: str, mode: str) -> None:
 
 
 def _require_free(spark: SparkSession, path: str, folders: Iterable[str]) -> None:
-    def files(folder: str) -> DataFrame:
+    def files(folder: list[str]) -> DataFrame:
         found = spark.read.load(folder, format="binaryFile", recursiveFileLookup=True)
         return found.where("length > 0").select("path")
 
@@ -180,10 +180,11 @@ def _metadata(spark: SparkSession, path: str, kind: str) -> dict[str, Any] | Non
     return metadata
 
 
-def _first(read: Callable[[str], DataFrame], path: str) -> Any:
+def _first(read: Callable[[list[str]], DataFrame], path: str) -> Any:
     """The first value that `read` finds in a folder, which may be empty or absent."""
     try:
-        rows = read(_literal(path)).take(1)
+        # Named twice, since for one absent path Spark 4 logs a whole stack trace.
+        rows = read([_literal(path)] * 2).take(1)
     except AnalysisException as error:
         if "PATH_NOT_FOUND" not in str(error):
             raise
