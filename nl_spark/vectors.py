@@ -23,7 +23,8 @@ def dots(a: Floats, b: Floats) -> Floats:
 
 def norms(a: Floats) -> Floats:
     """Return the Euclidean norm of each row."""
-    return np.sqrt(dots(a, a))
+    squares = dots(a, a)
+    return np.sqrt(squares, out=squares)
 
 
 def ratio(a: Floats, b: Floats | Ints) -> Floats:

@@ -32,20 +32,20 @@ def ascend(best_pull: Any, arrays: Any) -> None:
         first, end = np.uint64(start[i]), np.uint64(start[i + 1])
         for r in range(first, end):
             _push(width, out, i, signed, r, weight[r] * pull[r], gives)
-        enough = 0.0
-        for _ in range(PASSES if end - first > 1 else 1):
+        enough, lone = 0.0, end - first == 1  # one row needs one pass, and no test to mispredict
+        for _ in range(PASSES):
             moved = 0.0
             for r in range(first, end):
                 give = weight[r] * (square[r] * slope_give + intercept_give)
                 rest = _score(width, signed, r, out, i) - give * pull[r]
                 best = best_pull(rest, give, pull[r], label[r], setting)
                 change, pull[r] = best - pull[r], best
-                if change != 0:
+                if lone or change != 0:
                     _push(width, out, i, signed, r, weight[r] * change, gives)
                     moved += abs(change)
             # The next call goes on from here, so a tenth of this call's error is small enough.
             enough = max(enough, 0.1 * moved)
-            if moved <= enough + 1e-15:
+            if lone or moved <= enough + 1e-15:
                 break
 
 

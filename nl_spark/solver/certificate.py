@@ -4,12 +4,24 @@ With s the inflow of the duals y, the gap is the sum of f_i(x_i) + f_i*(s_i) −
 and of the like term over edges. No term is negative, so one wild value cannot cancel the others.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
 from nl_spark.network import Graph
 from nl_spark.solver.problem import Problem
+
+
+#: How often the nodes that shortened duals upset are added to the rigid ones, before giving up.
+_WIDENINGS = 4
+
+
+class Rerouted(NamedTuple):
+    y: Floats
+    slopes: Floats  # its inflow
+    balanced: Mask  # the nodes whose conjugates are finite there
 
 
 def gap_terms(
@@ -21,9 +33,10 @@ def gap_terms(
     the inflow over edges that are not in the graph.
     """
     graph, land = problem.graph, problem.land
-    inflow = graph.inflow(y) if from_outside is None else graph.inflow(y) + from_outside
     reach = np.ones(land.k)
-    repaired = admissible_duals(problem, y, inflow)
+    inflow = graph.inflow(y) if from_outside is None else graph.inflow(y) + from_outside
+    pinned = np.zeros(graph.n, bool) if from_outside is None else from_outside.any(axis=1)
+    repaired = admissible_duals(problem, y, inflow, pinned)
     if repaired is None:
         nodes = problem.costs.fenchel(x, inflow)
     else:
@@ -37,14 +50,12 @@ def gap_terms(
     return terms, reach
 
 
-def admissible_duals(
-    problem: Problem, y: Floats, inflow: Floats
-) -> tuple[Floats, Floats, Mask] | None:
+def admissible_duals(problem: Problem, y: Floats, inflow: Floats, pinned: Mask) -> Rerouted | None:
     """Reroute y until every node's inflow has a finite conjugate, unless all inflows have.
 
     A cell, at first one node, that cannot absorb its inflow joins the cell across its roomiest
-    edge, so flows change only as far away as they must. Returns the new y, its inflow, and the
-    nodes for which that worked.
+    edge, so flows change only as far away as they must. The `pinned` nodes have a part of their
+    inflow that y does not explain.
     """
     graph = problem.graph
     cell: Ints
@@ -53,14 +64,40 @@ def admissible_duals(
     if found is None:
         return None
     slopes, content = found
+    rigid, forest = ~content, np.zeros(graph.m, bool)
     room = graph.weight * (1.000001 - problem.penalty.reach(graph, y))
-    forest = np.zeros(graph.m, bool)
     while _join_roomiest(graph.src, graph.dst, room, cell, content, np.full(k, -1), forest):
         cell, k = graph.pieces(forest)
         slopes, content = problem.costs.admissible(inflow, cell, k) or found
     if not content.all() and problem.costs.concede(inflow, cell, ~content):
         slopes, content = problem.costs.admissible(inflow, cell, k) or found
-    return _rerouted(graph, y, forest, slopes - inflow), slopes, content[cell]
+    y = _rerouted(graph, y, forest, slopes - inflow)
+    if rigid.any() and content.all():
+        slopes = _shorten(problem, y, slopes, rigid, pinned)
+    return Rerouted(y, slopes, content[cell])
+
+
+def _shorten(problem: Problem, y: Floats, slopes: Floats, rigid: Mask, pinned: Mask) -> Floats:
+    """Bring duals back into reach where they are, since otherwise a whole component's must shrink.
+
+    All duals at a connected group of rigid nodes shrink by one factor, which keeps those nodes'
+    inflows admissible, unless one is pinned. The nodes around the group must absorb the change.
+    Changes y in place, and returns its inflow.
+    """
+    graph, reach = problem.graph, problem.penalty.reach(problem.graph, y)
+    alone, share = np.arange(graph.n, dtype=np.uint32), np.empty(graph.m)
+    for _ in range(_WIDENINGS):
+        group, k = graph.pieces(rigid.take(graph.src) & rigid.take(graph.dst))
+        moved = slopes.copy()
+        _shares(graph.src, graph.dst, reach, group, rigid, pinned, np.ones(k), y, share, moved)
+        moved, content = problem.costs.admissible(moved, alone, graph.n) or (moved, rigid | True)
+        if content.all():
+            y *= share[:, None]
+            return moved
+        if (content | rigid).all():
+            break
+        rigid = rigid | ~content
+    return slopes
 
 
 def _rerouted(graph: Graph, y: Floats, forest: Mask, extra: Floats) -> Floats:
@@ -75,6 +112,35 @@ def _rerouted(graph: Graph, y: Floats, forest: Mask, extra: Floats) -> Floats:
 def _raise_to(highest: Floats, group: Ints, values: Floats) -> None:
     for e in range(len(group)):
         highest[group[e]] = max(highest[group[e]], values[e])
+
+
+@kernel
+def _shares(
+    src: Ints,
+    dst: Ints,
+    reach: Floats,
+    group: Ints,
+    rigid: Mask,
+    pinned: Mask,
+    factor: Floats,
+    y: Floats,
+    share: Floats,
+    slopes: Floats,
+) -> None:
+    """Find the share of each dual that stays, and take the rest out of the slopes."""
+    for e in range(len(src)):
+        for i in (src[e], dst[e]):
+            factor[group[i]] = max(factor[group[i]], reach[e] * rigid[i])
+    for i in range(len(group)):
+        if rigid[i] and pinned[i]:
+            factor[group[i]] = np.inf
+    for e in range(len(src)):
+        i, j = src[e], dst[e]
+        by = max(factor[group[i]], factor[group[j]], reach[e])
+        share[e] = 1 / by if by < np.inf else 1.0
+        for k in range(y.shape[1]):
+            slopes[i, k] += (1 - share[e]) * y[e, k]
+            slopes[j, k] -= (1 - share[e]) * y[e, k]
 
 
 @kernel
