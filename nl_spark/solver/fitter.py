@@ -46,7 +46,7 @@ class Fitter:
         """Return the duals of the edges as they were given."""
         return self.layout.duals_out(self.state.y)
 
-    def solve(self, lam: float, tol: float) -> tuple[Summary, Floats, Ints]:
+    def solve(self, lam: float, tol: float, settle: bool) -> tuple[Summary, Floats, Ints]:
         """Return the summary, x, and cluster numbers."""
         plan, land, state = self.plan, self.land, self.state
         graph = self.graph.scaled(lam)
@@ -63,7 +63,8 @@ class Fitter:
             history.extend([] if gap is None else [(iterations, gap)])
 
         outcome = already_solved(problem, state, tol) if self._resumed and lam > 0 else None
-        outcome = outcome or minimise(problem, state, tol, plan.iteration_limit(lam), watch=watch)
+        limit = plan.iteration_limit(lam)
+        outcome = outcome or minimise(problem, state, tol, limit, settle=settle, watch=watch)
         state.x, self._resumed = outcome.x.copy(), False
         if outcome.status == "limit":
             outcome = or_consensus(problem, outcome, state.y, tol)

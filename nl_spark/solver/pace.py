@@ -4,26 +4,38 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
+from nl_spark.network import Graph
 from nl_spark.solver.admm import Sweeps
 from nl_spark.solver.judge import Verdict
 from nl_spark.solver.newton import Newton, finest_unit
 from nl_spark.solver.problem import Problem, State
 
 
-class _Rescue(NamedTuple):
-    """When to hand over to Newton's method. Both numbers are sweeps for each entry of x."""
-
-    after: int  # by then the sweeps' rate means something
-    price: int  # of the whole Newton solve
-    multigrid: bool  # whether to go on even if the graph is too dense to eliminate
-
-
-_TREE = _Rescue(20, 200, False)
-_RESCUES = (_Rescue(60, 600, False), _Rescue(300, 2500, True))
 #: The effort up to which elimination is about as quick as multigrid: see `Newton.start`.
 ELIMINATION = 900
-#: A gap that, after 80 sweeps, foretells a thousand.
-FAR = 0.03
+#: By this many sweeps rho has found its level, and a lag of the duals means something.
+TUNED = 150
+
+
+class _Rescue(NamedTuple):
+    """When to try Newton's method, and how hard."""
+
+    after: int  # sweeps, by which their rate means something
+    price: float  # of the whole Newton solve, in sweeps
+    gap: float = math.inf  # one above this needs no rate to foretell many more sweeps
+    effort: int = ELIMINATION
+    multigrid: bool = False  # whether to go on even if the graph is too dense to eliminate
+
+
+def _rescues(graph: Graph, p: int) -> list[_Rescue]:
+    tree_like = graph.m <= 1.1 * graph.n
+    map_like = 10_000 <= graph.m <= min(4 * graph.n, 200_000)  # which may fill in very little
+    return [
+        *[_Rescue(20 * p, 200 * p)] * tree_like,
+        _Rescue(60 * p, 600 * p),
+        *[_Rescue(80, math.inf, gap=0.03, effort=ELIMINATION // 5)] * map_like,
+        _Rescue(300 * p, 2500 * p, multigrid=True),
+    ]
 
 
 class Pace:
@@ -34,13 +46,12 @@ class Pace:
         self.method: Sweeps | Newton
         self.method = self.sweeps = Sweeps(problem, state)
         self.iterations = 0
-        tree_like = problem.graph.m <= 1.1 * problem.graph.n
-        self._rescues = [_TREE, *_RESCUES] if tree_like else [*_RESCUES]
+        self._rescues = _rescues(problem.graph, problem.costs.p)
         self._looks = [(0, 0.0)]  # iterations and shortfall
         self._motion, self._next_leap = math.inf, 80
         self._before_newton = state
-        # Graphs of this density and size may fill in so little that Newton's method is cheap.
-        self._map_like = 10_000 <= problem.graph.m <= min(4 * problem.graph.n, 200_000)
+        self._last: Verdict | None = None
+        self._loosen_after: float = TUNED
 
     def advance(self, limit: int) -> None:
         """Iterate until the gap may be small enough, or has gone unseen for too long.
@@ -62,9 +73,13 @@ class Pace:
     def note(self, verdict: Verdict) -> None:
         """Take in the result of a look."""
         self._looks.append((self.iterations, verdict.shortfall))
-        method = self.method
-        if isinstance(method, Newton) and method.promise < self.tol / 3 and verdict.shortfall > 10:
-            method.linger(verdict.objective)
+        method, last, self._last = self.method, self._last, verdict
+        if isinstance(method, Newton):
+            if method.promise < self.tol / 3 and verdict.shortfall > 10:
+                method.linger(verdict.objective)
+        elif last and self.iterations > self._loosen_after and _duals_lag(last, verdict):
+            method.loosen()
+            self._loosen_after = math.inf
 
     def wants_leap(self) -> bool:
         """Tell, at doubling intervals, whether sweeps are running and still far from done."""
@@ -77,6 +92,7 @@ class Pace:
         """Go on from a state that something else has changed."""
         self.method = self.sweeps = Sweeps(self.problem, self.state)
         self._motion = 0.0
+        self._loosen_after = math.inf  # in vast clusters the duals lag for want of time
 
     @property
     def exhausted(self) -> bool:
@@ -95,19 +111,12 @@ class Pace:
         if self.exhausted:
             state.x, state.y = self._before_newton.x, self._before_newton.y
             self.method, self._motion = self.sweeps, math.inf
-        elif self._rescues and self._stalled(self._rescues[0]):
-            self._hand_over(self._rescues.pop(0).multigrid, ELIMINATION)
-        elif self._rescues and self._map_like and self.iterations >= 80:
-            self._map_like = False
-            if self._looks[-1][1] * self.tol > FAR:
-                self._hand_over(False, ELIMINATION // 5)
-
-    def _hand_over(self, multigrid: bool, effort: int) -> None:
-        state = self.state
-        before = State(state.x.copy(), state.y.copy())
-        if newton := Newton.start(self.problem, state, multigrid, effort):
-            self.method, self._rescues, self._motion = newton, [], 0.0
-            self._before_newton = before
+        elif rescue := next(filter(self._stalled, self._rescues), None):
+            self._rescues.remove(rescue)
+            before = State(state.x.copy(), state.y.copy())
+            if newton := Newton.start(self.problem, state, rescue.multigrid, rescue.effort):
+                self.method, self._rescues, self._motion = newton, [], 0.0
+                self._before_newton = before
 
     @cached_property
     def _raw_units(self) -> bool:
@@ -115,15 +124,22 @@ class Pace:
         return finest_unit(self.problem, self.state.x) < 0.01
 
     def _stalled(self, rescue: _Rescue) -> bool:
-        p = self.problem.costs.p
         if self.iterations >= 40 and self._looks[-1][1] > 1e4 and self._raw_units:
             return True
-        if self.iterations < rescue.after * p:
+        if self.iterations < rescue.after:
             return False
         now, shortfall = self.iterations, min(look[1] for look in self._looks[1:])
         then, was = [look for look in self._looks if look[0] <= 0.6 * now][-1]
         if shortfall <= 1:
             return False
-        if now > 2 * rescue.price * p or not shortfall < was:
+        if now > 2 * rescue.price or not shortfall < was or shortfall * self.tol > rescue.gap:
             return True
-        return math.log(shortfall) / math.log(was / shortfall) * (now - then) > rescue.price * p
+        return math.log(shortfall) / math.log(was / shortfall) * (now - then) > rescue.price
+
+
+def _duals_lag(earlier: Verdict, now: Verdict) -> bool:
+    """Whether x stands still while the gap stays open."""
+    if not (earlier.gap and now.gap and now.shortfall > 1):
+        return False
+    still = abs(earlier.objective - now.objective) < now.gap * now.objective / 20
+    return still and now.gap > earlier.gap / 4

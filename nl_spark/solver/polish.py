@@ -15,6 +15,8 @@ from nl_spark.vectors import means, totals
 SMALL = 10_000
 #: Solving with each cluster as one node is cheap if at most this share of the nodes remains.
 FEW = 1 / 6
+#: And with this share it is still a better use of time than sweeps, once the answer is proven.
+HALF = 1 / 2
 #: With this share, clusters are so large that sweeps are slow to balance their duals.
 VAST = 1 / 150
 

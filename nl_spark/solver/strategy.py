@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from nl_spark._typing import Floats
+from nl_spark._typing import Floats, Mask
 from nl_spark.solver.clusters import disagreement, indistinct, snap
 from nl_spark.solver.judge import Judge, Verdict
 from nl_spark.solver.nonconvex import best_iterate
 from nl_spark.solver.pace import Pace
 from nl_spark.solver.plan import SMALLEST_TOL
-from nl_spark.solver.polish import FEW, VAST, balance, leap, polish
+from nl_spark.solver.polish import FEW, HALF, VAST, balance, leap, polish
 from nl_spark.solver.problem import Outcome, Problem, State
 
 #: How many more looks a proven answer gets for its clusters to repeat.
@@ -27,12 +27,15 @@ def minimise(
     tol: float,
     limit: int,
     scale: Floats | None = None,
+    *,
+    settle: bool = True,
     watch: Callable[[int, float | None], None] | None = None,
 ) -> Outcome:
     """Solve from `state`, which is updated, in at most `limit` iterations.
 
     `scale` (n,), if given, is what the gap is measured against in place of the problem's own.
-    `watch` hears the iterations and the gap at every look.
+    Without `settle`, the first proof ends the solve. `watch` hears the iterations and the gap at
+    every look.
     """
     if not problem.penalty.convex:
         return best_iterate(problem, state, limit)
@@ -45,14 +48,8 @@ def minimise(
     verdict: Verdict | None = None
     lowest, settling, proof, awaited = None, 0, state.y, 1
     while pace.iterations < limit and settling <= SETTLING:
-        fused = pace.sweeps.fused
-        clusters = pace.wants_leap() and leap(judge, state, fused, VAST, limit, minimise)
-        pace.choose()
-        if clusters and pace.method is pace.sweeps:
-            balance(problem, state, clusters)
-            pace.restart()
-        pace.advance(limit)
-        earlier, verdict = verdict, _examine(judge, pace, settling)
+        _iterate(judge, pace, limit)
+        earlier, verdict = verdict, _examine(judge, pace, settle)
         if watch:
             watch(pace.iterations, verdict.gap)
         if lowest is None or verdict.gap is None or verdict.objective < lowest.objective:
@@ -60,6 +57,8 @@ def minimise(
         settling += proven is not None
         if verdict.shortfall <= 1:
             proven = verdict
+            if not settle:
+                break
             if proven.gap and proven.shortfall > 1e-5 and pace.work < FREE_WORK:
                 settling = 0
             elif earlier:
@@ -107,11 +106,22 @@ def or_consensus(problem: Problem, outcome: Outcome, y: Floats, tol: float) -> O
     return replace(outcome, x=x, objective=verdict.objective, gap=verdict.gap)
 
 
-def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
+def _iterate(judge: Judge, pace: Pace, limit: int) -> None:
+    """Go on to the next look, after a leap of vast clusters or a change of method if one is due."""
+    fused = pace.sweeps.fused
+    clusters = pace.wants_leap() and leap(judge, pace.state, fused, VAST, limit, minimise)
+    pace.choose()
+    if clusters and pace.method is pace.sweeps:
+        balance(judge.problem, pace.state, clusters)
+        pace.restart()
+    pace.advance(limit)
+
+
+def _examine(judge: Judge, pace: Pace, sharpen: bool) -> Verdict:
     """Judge the iterate. If it passes, sharpen its clusters as far as the proof survives."""
     problem, graph, y = judge.problem, judge.problem.graph, pace.state.y
     x, fused = pace.method.candidate()
-    penalty, length, earlier = problem.penalty, problem.land.length, pace.method.earlier
+    penalty, length = problem.penalty, problem.land.length
     snapped = penalty.settle(graph, snap(graph, x, fused), y, length) if penalty.fuses else x.copy()
     if problem.has_gap:
         verdict = judge.by_gap(snapped, y)
@@ -119,20 +129,24 @@ def _examine(judge: Judge, pace: Pace, settling: int) -> Verdict:
         shortfall = judge.by_residuals(*pace.sweeps.residuals())
         verdict = Verdict(snapped, math.nan, None, shortfall)
     pace.note(verdict)
-    if verdict.shortfall > 1 or not penalty.fuses:
+    if verdict.shortfall > 1 or not (sharpen and penalty.fuses):
         return verdict
-    tight, share = max(judge.tol / 1e4, SMALLEST_TOL), 3 * FEW if settling else FEW
-    if pace.method is not pace.sweeps:  # Newton's steps have placed all but vast clusters
-        share = VAST
-    worthwhile = pace.work >= FREE_WORK and judge.tol <= 1e-5
-    if worthwhile and (
-        polished := polish(judge, pace.state, fused, share, tight, pace.iterations / 3, minimise)
-    ):
-        sharper = polished.x
-    else:
-        sharper = snap(graph, x, fused | indistinct(graph, x, earlier))
-        sharper = penalty.settle(graph, sharper, y, length, sharper - x + earlier)
+    sharper = _sharpened(judge, pace, x, fused)
     if verdict.gap is None:
         return replace(verdict, x=sharper)
     trial = judge.by_gap(sharper, y)
     return trial if trial.shortfall <= 1 else verdict
+
+
+def _sharpened(judge: Judge, pace: Pace, x: Floats, fused: Mask) -> Floats:
+    """Solve with each cluster as one node if that is cheap, and else fuse the ties."""
+    problem, graph, earlier = judge.problem, judge.problem.graph, pace.method.earlier
+    if pace.work >= FREE_WORK and judge.tol <= 1e-5:
+        # Newton's steps have placed all but vast clusters.
+        share = HALF if pace.method is pace.sweeps else VAST
+        tight, effort = max(judge.tol / 1e4, SMALLEST_TOL), pace.iterations / 3
+        if polished := polish(judge, pace.state, fused, share, tight, effort, minimise):
+            return polished.x
+    sharper = snap(graph, x, fused | indistinct(graph, x, earlier))
+    length = problem.land.length
+    return problem.penalty.settle(graph, sharper, pace.state.y, length, sharper - x + earlier)

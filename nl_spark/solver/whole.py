@@ -54,13 +54,13 @@ class Solver:
     def solve(self, lam: float, tol: float) -> Summary:
         """Fit all rows."""
         with naming_nodes(self.block):
-            summary, self.x, cluster = self.full.solve(lam, tol)
+            summary, self.x, cluster = self.full.solve(lam, tol, settle=True)
         self.cluster = self.block.ids[first_members(cluster)[cluster]]
         return summary
 
     def validate(self, lam: float, tol: float) -> Summary:
         """Fit without the held-out rows, and score them."""
         with naming_nodes(self.block):
-            summary, x, _ = self._training.solve(lam, tol)
+            summary, x, _ = self._training.solve(lam, tol, settle=False)
             total, count = held_out_loss(self.plan, self.block, x)
         return replace(summary, score=total / count if count else None)

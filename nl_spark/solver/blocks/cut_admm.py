@@ -18,7 +18,6 @@ from nl_spark.solver.blocks.steps import open_lambda
 from nl_spark.solver.blocks.workspace import Answer, Order, Workspace
 from nl_spark.solver.clusters import indistinct
 from nl_spark.solver.problem import Problem
-from nl_spark.solver.strategy import minimise
 from nl_spark.vectors import dots, means, packed, sums
 
 RELAX = 1.6
@@ -123,7 +122,7 @@ def _solve(work: Workspace, centre: Floats, inflow: Floats) -> int:
     memory, problem, order, x = work.memory, work.problem, work.order, work.memory.state.x
     costs = Anchored.pulling(problem.costs, work.at_cut(memory.cut_admm.rho), centre, inflow)
     scale, memory.state.x = work.scale, x.copy()  # x may be the answer's
-    outcome = minimise(replace(problem, costs=costs), memory.state, order.tol, order.limit, scale)
+    outcome = order.minimise(replace(problem, costs=costs), memory.state, scale)
     memory.state.x, memory.accuracy = outcome.x, outcome.accuracy(order.tol)
     memory.assumed = costs.inflow(outcome.x)[work.cut_node]
     # Slightly wrong flows over the cut can prise a tie apart.

@@ -1,5 +1,6 @@
 """A part of the problem whose cut edges carry fixed flows: a block, a band of one, or a seam."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,8 +11,10 @@ from nl_spark.losses import Rows
 from nl_spark.network import Graph
 from nl_spark.solver.blocks.anchored import Anchored
 from nl_spark.solver.problem import Outcome, Problem, State
-from nl_spark.solver.strategy import minimise
 from nl_spark.vectors import ratio, sums
+
+#: `Order.minimise`.
+Minimise = Callable[[Problem, State, Floats], Outcome]
 
 
 class Cut(NamedTuple):
@@ -52,10 +55,10 @@ class Part:
         stiffness = self.stiffness + extra
         return Anchored(problem.costs, stiffness, x + ratio(inflow, stiffness[:, None]))
 
-    def solve(self, problem: Problem, tol: float, limit: int) -> tuple[Outcome, Floats]:
+    def solve(self, problem: Problem, minimise: Minimise) -> tuple[Outcome, Floats]:
         """Improve the state; return the outcome, and the inflow from outside that it assumed."""
         costs = self.held(problem)
-        outcome = minimise(replace(problem, costs=costs), self.state, tol, limit, self.scale)
+        outcome = minimise(replace(problem, costs=costs), self.state, self.scale)
         self.state.x = outcome.x
         return outcome, costs.inflow(outcome.x)
 

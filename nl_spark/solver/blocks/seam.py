@@ -117,7 +117,7 @@ class Seam:
 
     def solve(self, problem: Problem, order: Order) -> Outcome:
         part = self.part
-        outcome, inflow = part.solve(problem, order.tol, order.limit)
+        outcome, inflow = part.solve(problem, order.minimise)
         if problem.has_gap:
             # A small piece of a block cannot reroute what it cannot absorb, so do that for it here.
             if len(part.cut.node):

@@ -19,7 +19,6 @@ from nl_spark.solver.blocks.workspace import Answer, Order, Workspace
 from nl_spark.solver.plan import Plan
 from nl_spark.solver.problem import State
 from nl_spark.solver.rows import naming_nodes, scored_rows
-from nl_spark.solver.strategy import minimise
 
 
 def run(
@@ -137,7 +136,7 @@ def solve_alone(work: Workspace) -> int:
     open_lambda(work)
     memory, order = work.memory, work.order
     state = State(work.problem.land.alone.copy(), memory.state.y[:0])
-    outcome = minimise(work.problem, state, order.tol, order.limit)
+    outcome = order.minimise(work.problem, state)
     memory.state.x, memory.accuracy = outcome.x, outcome.accuracy(order.tol)
     memory.assumed = np.zeros_like(memory.cut_duals)
     work.tell_ends(np.where(work.undetermined[:, None], np.nan, outcome.x))
@@ -197,7 +196,7 @@ def return_to_best(work: Workspace) -> None:
 
 def _solve(work: Workspace) -> int:
     memory, order = work.memory, work.order
-    outcome, inflow = work.part.solve(work.problem, order.tol, order.limit)
+    outcome, inflow = work.part.solve(work.problem, order.minimise)
     memory.assumed, memory.accuracy = inflow[work.cut_node], outcome.accuracy(order.tol)
     return outcome.iterations
 

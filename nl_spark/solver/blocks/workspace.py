@@ -19,8 +19,9 @@ from nl_spark.solver.blocks.teams import Level
 from nl_spark.solver.judge import Judge
 from nl_spark.solver.layout import Layout, lay_out
 from nl_spark.solver.plan import Plan
-from nl_spark.solver.problem import Landscape, Problem, State
+from nl_spark.solver.problem import Landscape, Outcome, Problem, State
 from nl_spark.solver.rows import rows_of
+from nl_spark.solver.strategy import minimise
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Order:
     overlap: float = 0.25  # the share of a block that its band may have
     hubs: int = 1  # how many blocks share the averaging of x, each taking some of its entries
     keep: bool = False  # whether the answer reviewed in the last round is the best so far
+
+    def minimise(self, problem: Problem, state: State, scale: Floats | None = None) -> Outcome:
+        """Solve within this round. A fit that only scores lambda needs no settled clusters."""
+        return minimise(problem, state, self.tol, self.limit, scale, settle=not self.training)
 
 
 @dataclass
