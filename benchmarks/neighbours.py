@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from nl_spark import graphs
 from nl_spark.cli.session import spark_session
-from nl_spark.distributed.neighbours import neighbour_graph
+from nl_spark.distributed.geometry.neighbours import neighbour_graph
 
 
 def towns(n: int) -> np.ndarray:

@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.errors import SHOWN, InputError, few
-from nl_spark.vectors import sorting
+from nl_spark.vectors import ratio, sorting
 
 RULES = ("sum", "mean", "min", "max")
 LARGEST = 1e100
+#: What is held out to score a lambda, and one in how many.
+HOLD_OUT, HOLD_OUT_FOLDS = ("nodes", "rows"), 5
 
 
 def refuse(bad: Any, ids: NDArray[Any], cause: str) -> None:
@@ -26,6 +28,32 @@ def check_finite(values: Floats, ids: NDArray[Any], column: str) -> None:
         refuse(
             (np.abs(values) > LARGEST).any(axis=1), ids, f"{column} has values beyond ±{LARGEST}"
         )
+
+
+def check_weights(weight: Floats, ids: NDArray[Any], column: str) -> None:
+    """Refuse factors of rows that are negative or not finite; `ids` has each row's node."""
+    check_finite(weight[:, None], ids, column)
+    refuse(weight < 0, ids, f"{column} has negative values")
+
+
+def per_exposure(
+    counts: Floats, weight: Floats | None, exposure: Floats, ids: NDArray[Any], column: str
+) -> tuple[Floats, Floats]:
+    """Return labels and weights that stand for counts with exposures.
+
+    The deviance of a count y with exposure e is e times that of the rate y / e.
+    """
+    exposure = np.where(np.isnan(counts), 1.0, exposure)
+    check_weights(exposure, ids, column)
+    refuse((exposure == 0) & (counts != 0), ids, f"{column} is zero where the count is not")
+    rates = ratio(counts, exposure)
+    refuse(rates > LARGEST, ids, f"{column} is too small for its count")
+    return rates, exposure if weight is None else weight * exposure
+
+
+def check_hold_out(unit: str) -> None:
+    if unit not in HOLD_OUT:
+        raise InputError(f"unknown hold-out {unit!r}; choose from {few(HOLD_OUT)}")
 
 
 def check_rule(combine: str | None) -> None:

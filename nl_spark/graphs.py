@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.errors import InputError, few
-from nl_spark.nearest import Search, union_edges
+from nl_spark.numerics.nearest import Search, union_edges
 
 EARTH_RADIUS_KM = 6371.0088
 MAX_COORDINATE = 1e150  # beyond it, a squared distance overflows

@@ -67,7 +67,8 @@ def _digest(module_name: str) -> str:
     module = sys.modules[module_name]
     names = {value.__module__ for value in vars(module).values() if hasattr(value, "py_func")}
     loader: Any = module.__loader__
-    parts = [loader.get_data(module.__file__), numba.__version__.encode(), repr(FAST_MATH).encode()]
+    settings = (module_name, numba.__version__, FAST_MATH)  # cached code imports its module by name
+    parts = [loader.get_data(module.__file__), repr(settings).encode()]
     parts += [_digest(name).encode() for name in sorted(names - {module_name})]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:20]
 

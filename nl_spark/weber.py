@@ -8,7 +8,7 @@ from scipy import sparse
 
 from nl_spark._typing import Floats, Ints
 from nl_spark.errors import InputError, few
-from nl_spark.geometric_median import MAX_ROUNDS, PRECISION, weber_points
+from nl_spark.numerics.geometric_median import MAX_ROUNDS, PRECISION, weber_points
 from nl_spark.penalties import L1, Penalty
 
 

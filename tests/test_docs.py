@@ -30,7 +30,7 @@ def test_the_examples_end_in_a_converged_fit(page):
 
 
 def test_the_docstring_of_solve():
-    assert tuple(doctest.testmod(arrays)) == (0, 3)
+    assert tuple(doctest.testmod(arrays)) == (0, 4)
 
 
 def test_a_cost_and_a_penalty_of_one_file_each_match_clarabel(tmp_path, monkeypatch):

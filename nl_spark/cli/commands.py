@@ -12,7 +12,7 @@ from nl_spark.cli.failures import NotConvergedError
 from nl_spark.cli.files import opened
 from nl_spark.cli.own_code import import_own
 from nl_spark.cli.publishing.results import CLUSTERS, NODES, ROWS, Results, free_name
-from nl_spark.distributed.keep import keep
+from nl_spark.distributed.checkpoints.keep import keep
 from nl_spark.errors import InputError
 from nl_spark.losses import Loss
 from nl_spark.ml import NetworkLasso, NetworkLassoModel

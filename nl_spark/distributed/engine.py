@@ -12,18 +12,18 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from nl_spark.distributed import task_progress
-from nl_spark.distributed.assemble import Packer
-from nl_spark.distributed.depot import Depot
-from nl_spark.distributed.depot_files import FileDepot
-from nl_spark.distributed.depot_frames import FrameDepot
-from nl_spark.distributed.exchange import Packing, SparkExchange
-from nl_spark.distributed.journal import Journal, fingerprint
-from nl_spark.distributed.keep import Keeper, keeping
-from nl_spark.distributed.pack import blocks_in, find_slots, route
-from nl_spark.distributed.partition import assign_blocks
+from nl_spark.distributed.checkpoints.keep import Keeper, keeping
+from nl_spark.distributed.checkpoints.stores import Mount
+from nl_spark.distributed.cutting.partition import assign_blocks
+from nl_spark.distributed.cutting.routing import find_slots, route
+from nl_spark.distributed.inputs.assemble import Packer, blocks_in
 from nl_spark.distributed.problem import Problem
 from nl_spark.distributed.results import Results
-from nl_spark.distributed.stores import Mount
+from nl_spark.distributed.rounds.depot import Depot
+from nl_spark.distributed.rounds.depot_files import FileDepot
+from nl_spark.distributed.rounds.depot_frames import FrameDepot
+from nl_spark.distributed.rounds.exchange import Packing, SparkExchange
+from nl_spark.distributed.rounds.journal import Journal, fingerprint
 from nl_spark.distributed.tasks import Batches, note_batch, read_notes, run_tasks
 from nl_spark.solver import BlockSolver, Plan, Solver, Summary, block_solution, choose, follow
 from nl_spark.solver.block import Block, Mail, Solution

@@ -5,30 +5,60 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from nl_spark.distributed.chain import nearest_in_time
-from nl_spark.distributed.neighbours import nearest, weighted
-from nl_spark.distributed.tasks import Batches, matrix, vectors
-from nl_spark.graphs import Weighting
+from nl_spark.checks import simple_edges
+from nl_spark.distributed.checkpoints.keep import keep
+from nl_spark.distributed.inputs.scales import Scales
+from nl_spark.distributed.inputs.selection import Selection
+from nl_spark.distributed.tasks import Batches, arrow_id, matrix, read_notes, run_tasks, vectors
 from nl_spark.penalties import Penalty
 from nl_spark.weber import best_points
 
 
-def links_by_distance(
-    queries: DataFrame, points: DataFrame, k: int, *, spherical: bool, weighting: Weighting
+def links_by_edges(
+    new: DataFrame, nodes: DataFrame, edges: DataFrame, selection: Selection, combine: str | None
 ) -> DataFrame:
-    """Links (src, dst, weight) to the k nearest points, weighted as the fit's edges were."""
-    return weighted(nearest(queries, points, k, spherical=spherical), weighting)
+    """The edges between a new node (src) and a fitted one (dst), each once."""
+    arcs = (
+        edges.selectExpr(
+            "inline(array(struct(id as src, dst), struct(dst as src, id as dst)))", "weight"
+        )
+        .join(new.selectExpr("id as src"), "src", "left_semi")
+        .join(nodes.selectExpr("id as dst"), "dst", "left_semi")
+    )
+    id_type = arrow_id(arcs.schema["src"].dataType.simpleString())
+    schema = pa.schema(
+        {"src": id_type, "dst": id_type, "weight": pa.float64(), "note": pa.binary()}
+    )
+
+    def task(batches: Batches) -> Iterator[pa.RecordBatch]:
+        if received := list(batches):
+            part = pa.Table.from_batches(received)
+            # New ids come first, so that src < dst keeps each link's direction.
+            known = pa.concat_arrays([pc.unique(part["src"]), pc.unique(part["dst"])])
+            src, dst = (pc.index_in(part[end], known).to_numpy() for end in ("src", "dst"))
+            ids = known.to_numpy(zero_copy_only=False)
+            src, dst, weight = simple_edges(
+                ids, src, dst, part["weight"].to_numpy(), combine, selection.weight_title
+            )
+            yield pa.record_batch(
+                [ids[src], ids[dst], weight, pa.nulls(len(src), pa.binary())], schema=schema
+            )
+
+    links = keep(run_tasks(arcs.repartition("src"), task, schema), eager=False)
+    read_notes(links)
+    return links.drop("note")
 
 
-def links_by_time(queries: DataFrame, times: DataFrame) -> DataFrame:
-    """One link each: the Weber point of the two neighbours on a chain is the nearer of them."""
-    return nearest_in_time(queries, times).withColumn("weight", F.lit(1.0))
-
-
-def weber_points(links: DataFrame, fitted: DataFrame, penalty: Penalty | None = None) -> DataFrame:
+def weber_points(
+    links: DataFrame,
+    fitted: DataFrame,
+    penalty: Penalty | None = None,
+    scales: Scales | None = None,
+) -> DataFrame:
     """The (id, x, cluster) of every new node that has a positive link to a node with an x."""
     known = fitted.where("x is not null").selectExpr("id as dst", "x", "cluster")
     neighbours = (
@@ -42,14 +72,20 @@ def weber_points(links: DataFrame, fitted: DataFrame, penalty: Penalty | None = 
     id_type = links.schema["src"].dataType.simpleString()
     cluster_type = fitted.schema["cluster"].dataType.simpleString()
     schema = f"id {id_type}, x array<double>, cluster {cluster_type}"
-    return neighbours.mapInArrow(partial(_solve, penalty), schema)
+    return neighbours.mapInArrow(partial(_solve, penalty, scales), schema)
 
 
-def _solve(penalty: Penalty | None, batches: Batches) -> Iterator[pa.RecordBatch]:
+def _solve(
+    penalty: Penalty | None, scales: Scales | None, batches: Batches
+) -> Iterator[pa.RecordBatch]:
     for batch in filter(len, batches):
         weights = batch["weight"].flatten().to_numpy()
         starts = np.append(0, batch["weight"].value_lengths().to_numpy().cumsum())
         points = matrix(batch["x"].flatten(), len(batch["x"][0][0]))
-        x, closest = best_points(points, starts, np.arange(len(weights)), weights, penalty)
+        standard = points if scales is None else scales.to_standard(points)  # as the fit measured
+        x, closest = best_points(standard, starts, np.arange(len(weights)), weights, penalty)
+        if scales is not None:  # a point that lies on a neighbour gets that x to the last bit
+            on_it = (x == standard[closest]).all(axis=1, keepdims=True)
+            x = np.where(on_it, points[closest], scales.to_original(x))
         columns = [batch["id"], vectors(x), batch["cluster"].flatten().take(closest)]
         yield pa.RecordBatch.from_arrays(columns, ["id", "x", "cluster"])

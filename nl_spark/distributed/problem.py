@@ -4,17 +4,23 @@ from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
-from nl_spark.checks import check_rule
-from nl_spark.distributed.assemble import Packer
-from nl_spark.distributed.columns import Columns
-from nl_spark.distributed.inputs import Selection, joined_up, select_edges, select_rows, stack
-from nl_spark.distributed.keep import expect, expect_input, keep
-from nl_spark.distributed.pack import HOLD_OUT, with_draws
-from nl_spark.distributed.places import Geometry, one_per_node
-from nl_spark.distributed.scales import Scales
+from nl_spark.checks import check_hold_out, check_rule
+from nl_spark.distributed.checkpoints.keep import expect, expect_input, keep
+from nl_spark.distributed.geometry.places import Geometry, one_per_node
+from nl_spark.distributed.inputs.assemble import Packer
+from nl_spark.distributed.inputs.columns import Columns
+from nl_spark.distributed.inputs.scales import Scales
+from nl_spark.distributed.inputs.selection import (
+    Selection,
+    joined_up,
+    select_edges,
+    select_rows,
+    stack,
+    with_draws,
+)
+from nl_spark.distributed.inputs.survey import Surveyor
 from nl_spark.distributed.start import Start
-from nl_spark.distributed.survey import Surveyor
-from nl_spark.errors import InputError, few
+from nl_spark.errors import InputError
 from nl_spark.losses import Loss
 from nl_spark.solver.blocks.budget import Footprint
 
@@ -33,8 +39,7 @@ class Options:
 
     def __post_init__(self) -> None:
         check_rule(self.combine)
-        if self.hold_out not in HOLD_OUT:
-            raise InputError(f"unknown hold-out {self.hold_out!r}; choose from {few(HOLD_OUT)}")
+        check_hold_out(self.hold_out)
         if not -(2**63) <= self.seed < 2**63:
             raise InputError(f"the seed must fit in 64 bits, which {self.seed} does not")
         if self.blocks is not None and not 1 <= self.blocks <= MAX_BLOCKS:
@@ -96,26 +101,28 @@ def prepare(
             f"column {selection.label!r} is null in every {rows_meant}: there is nothing to fit"
         )
 
-    geometry, places, n_edges = None, None, survey.edges
+    geometry, places, n_nodes, n_edges = None, None, survey.rows, survey.edges
     expect(
         survey.rows + (graph.most_edges(survey.rows) if isinstance(graph, Geometry) else n_edges)
     )
     if isinstance(graph, Geometry):
         graph = graph if start is None else start.rule(graph)
-        places = keep(one_per_node(table, selection), eager=False, lasting=True)
-        built, geometry = graph.graph(places, survey.rows, survey.width("point"))
-        n_edges = graph.most_edges(survey.rows)
-        built = keep(built.selectExpr("src as id", "dst", "weight"))
+        places, n_nodes = one_per_node(table, selection)
+        places = keep(places, eager=False, lasting=True)
+        built, geometry = graph.graph(places, n_nodes, survey.width("point"))
+        built, n_edges = built.withColumnRenamed("src", "id"), graph.most_edges(n_nodes)
         table = stack(table.drop("is_edge", "point", "key"), built)
 
     width = survey.width("features")
     footprint = Footprint.of(width, loss)
-    blocks = options.blocks or footprint.blocks(survey.rows, survey.rows, n_edges)
+    blocks = options.blocks or footprint.blocks(n_nodes, survey.rows, n_edges)
     if options.blocks is None and blocks > 1:
-        # That took every row for a node of its own; now it is worth a job to count them.
+        # One of those numbers was only a bound; now it is worth a job to count.
         if geometry is not None:
             n_edges = built.count()
-        n_nodes = table.where("not is_edge").selectExpr("approx_count_distinct(id)").collect()[0][0]
+        else:
+            ids = table.where("not is_edge")
+            n_nodes = ids.selectExpr("approx_count_distinct(id)").collect()[0][0]
         blocks = footprint.blocks(n_nodes, survey.rows, n_edges)
     scales = None if survey.moments is None else Scales.of(survey.moments)
     if scales and start and start.scales and len(start.scales.scale) == width:

@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from nl_spark._typing import Floats, Mask
-from nl_spark.distributed.scales import Scales
+from nl_spark.distributed.inputs.scales import Scales
 from nl_spark.distributed.tasks import Batches, arrow_id, byte_rows, vectors
 from nl_spark.solver.block import Block, Solution
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
-from nl_spark.distributed.inputs import widened
-from nl_spark.distributed.places import Geometry
-from nl_spark.distributed.scales import Scales
+from nl_spark.distributed.geometry.places import Geometry
+from nl_spark.distributed.inputs.columns import common_id_type
+from nl_spark.distributed.inputs.scales import Scales
+from nl_spark.distributed.inputs.selection import widened
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,11 @@ class Start:
     def rows(self, id_type: str) -> DataFrame:
         """(id, dst, is_edge, start): an x, or the dual of the edge from id to dst."""
 
+        from_text = id_type != "string" and common_id_type(self.nodes) == "string"
+
         def as_id(column: str) -> str:  # text matches an integer only digit for digit
             cast = f"try_cast({column} as {widened(id_type)})"
-            return f"if(string({cast}) = string({column}), {cast}, null)"
+            return f"if(string({cast}) = {column}, {cast}, null)" if from_text else cast
 
         rows = self.nodes.selectExpr(f"{as_id('id')} as id", "false as is_edge", "x as start")
         if self.edges is not None:

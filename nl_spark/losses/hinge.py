@@ -7,10 +7,10 @@ import numpy as np
 
 from nl_spark._typing import Floats
 from nl_spark.jit import inline, kernel
-from nl_spark.kinks import Kinks
 from nl_spark.losses.ascent import ascend
 from nl_spark.losses.base import Costs, LinearLoss, Rows
 from nl_spark.losses.row_costs import MarginCosts
+from nl_spark.numerics.kinks import Kinks
 
 
 @dataclass(frozen=True)

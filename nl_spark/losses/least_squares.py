@@ -7,9 +7,9 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
-from nl_spark.kinks import Smooth
 from nl_spark.losses.base import ALL, Costs, LinearLoss, Rows
 from nl_spark.losses.domains import admit_to_observed, rounding
+from nl_spark.numerics.kinks import Smooth
 from nl_spark.vectors import dots, means, norms, ratio, sums
 
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import width
-from nl_spark.kinks import RESERVE, Smooth
 from nl_spark.losses.ascent import add_grams, add_rows, score_rows
 from nl_spark.losses.base import ALL, Costs, LinearLoss, Rows
 from nl_spark.losses.domains import admit_to_box, rounding
+from nl_spark.numerics.kinks import RESERVE, Smooth
 from nl_spark.vectors import dots, norms, packed, ratio, sums
 
 

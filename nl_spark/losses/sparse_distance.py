@@ -6,9 +6,9 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
-from nl_spark.kinks import Kinks, Smooth, near
 from nl_spark.losses.base import ALL, Costs, Loss, Rows
 from nl_spark.losses.squared_distance import Bowls, merge_to_means
+from nl_spark.numerics.kinks import Kinks, Smooth, near
 from nl_spark.registry import require_non_negative
 from nl_spark.vectors import dots, norms, ratio
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pyspark.ml.param import TypeConverters
 
-from nl_spark.distributed.columns import Source
+from nl_spark.distributed.inputs.columns import Source
 from nl_spark.errors import InputError, few
 from nl_spark.losses import Constrained, Loss
 

@@ -13,11 +13,11 @@ from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from nl_spark.distributed.columns import Columns
+from nl_spark.distributed.checkpoints.keep import keep, keeping
 from nl_spark.distributed.engine import fit_course, path_course, run
 from nl_spark.distributed.fitted import Fitted
-from nl_spark.distributed.inputs import Selection
-from nl_spark.distributed.keep import keep, keeping
+from nl_spark.distributed.inputs.columns import Columns
+from nl_spark.distributed.inputs.selection import Selection
 from nl_spark.distributed.labels import carry_labels
 from nl_spark.distributed.problem import Problem, prepare
 from nl_spark.distributed.start import Start

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
 
-from nl_spark.distributed.columns import Columns
-from nl_spark.distributed.inputs import Selection
+from nl_spark.distributed.inputs.columns import Columns
+from nl_spark.distributed.inputs.selection import Selection
 from nl_spark.errors import InputError
 
 FUSED = "fused"

@@ -8,10 +8,11 @@ from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from nl_spark.distributed.columns import Columns
+from nl_spark.distributed.annotate import annotate
+from nl_spark.distributed.checkpoints.keep import keeping
 from nl_spark.distributed.fitted import Fitted
-from nl_spark.distributed.inputs import Selection
-from nl_spark.distributed.keep import keeping
+from nl_spark.distributed.inputs.columns import Columns
+from nl_spark.distributed.inputs.selection import Selection
 from nl_spark.errors import InputError
 from nl_spark.ml import display, storage
 from nl_spark.ml.frames import graph_frame, tables_of, with_fused
@@ -109,7 +110,7 @@ class NetworkLassoModel(Model, NetworkLassoParams, MLReadable, MLWritable):
                 )
             names.append(self._get(param))
         with keeping(table.sparkSession, self._get("checkpoint")):
-            rows = self._fitted.annotate(columns, selection, edges, self._get("combine"))
+            rows = annotate(self._fitted, columns, selection, edges, self._get("combine"))
         return rows.selectExpr(*columns.aliases, *added.values()).toDF(*names)
 
     def _available(self, columns: Columns, with_edges: bool) -> Selection:

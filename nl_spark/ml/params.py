@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from pyspark.ml.param import Param, Params, TypeConverters
 
 from nl_spark import losses, penalties
-from nl_spark.distributed.columns import Columns
 from nl_spark.distributed.fitted import options_of
-from nl_spark.distributed.inputs import Selection
-from nl_spark.distributed.places import Geometry
+from nl_spark.distributed.geometry.places import Geometry
+from nl_spark.distributed.inputs.columns import Columns
+from nl_spark.distributed.inputs.selection import Selection
 from nl_spark.distributed.problem import Options
 from nl_spark.errors import InputError
 from nl_spark.graphs import Weighting, check_neighbours

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 from pyspark.sql import DataFrame
 
-from nl_spark.distributed.columns import Columns, common_id_type
-from nl_spark.distributed.inputs import select_rows
+from nl_spark.distributed.inputs.columns import Columns, common_id_type
+from nl_spark.distributed.inputs.selection import select_rows
 from nl_spark.errors import InputError
 from nl_spark.ml.model import NetworkLassoModel
 

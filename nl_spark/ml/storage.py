@@ -24,7 +24,7 @@ from pyspark.ml.util import MLReader, MLWriter
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from nl_spark.distributed.keep import keep, keeping
+from nl_spark.distributed.checkpoints.keep import keep, keeping
 from nl_spark.errors import InputError
 
 FORMAT = 2

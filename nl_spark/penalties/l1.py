@@ -7,8 +7,8 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
-from nl_spark.kinks import Kinks, Smooth
-from nl_spark.network import Graph
+from nl_spark.numerics.kinks import Kinks, Smooth
+from nl_spark.numerics.network import Graph
 from nl_spark.penalties.base import Penalty
 from nl_spark.vectors import means
 

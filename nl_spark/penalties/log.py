@@ -7,7 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Mask
 from nl_spark.jit import inline, kernel, width
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 from nl_spark.penalties.base import Penalty, radial_update
 from nl_spark.registry import require_positive
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Mask
 from nl_spark.errors import InputError
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 from nl_spark.penalties.base import Penalty
 from nl_spark.programs import breaks_tangents, import_cvxpy, solve_accurately
 from nl_spark.vectors import dots, norms, packed

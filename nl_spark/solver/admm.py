@@ -7,9 +7,9 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.lanes import chunks, load, store, total
+from nl_spark.numerics.threads import for_each
 from nl_spark.solver.problem import Problem, State
 from nl_spark.solver.schedule import Strip, schedule
-from nl_spark.threads import for_each
 from nl_spark.vectors import ratio
 
 RELAX = 1.8

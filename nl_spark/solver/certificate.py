@@ -10,9 +10,9 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 from nl_spark.solver.problem import Problem
-
+from nl_spark.vectors import norms
 
 #: How often the nodes that shortened duals upset are added to the rigid ones, before giving up.
 _WIDENINGS = 4
@@ -35,7 +35,7 @@ def gap_terms(
     graph, land = problem.graph, problem.land
     reach = np.ones(land.k)
     inflow = graph.inflow(y) if from_outside is None else graph.inflow(y) + from_outside
-    pinned = np.zeros(graph.n, bool) if from_outside is None else from_outside.any(axis=1)
+    pinned = np.zeros(graph.n, bool) if from_outside is None else norms(from_outside) > 0
     repaired = admissible_duals(problem, y, inflow, pinned)
     if repaired is None:
         nodes = problem.costs.fenchel(x, inflow)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
-from nl_spark.network import Graph
-from nl_spark.threads import both
+from nl_spark.numerics.network import Graph
+from nl_spark.numerics.threads import both
 from nl_spark.vectors import means, norms
 
 

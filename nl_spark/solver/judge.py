@@ -8,9 +8,9 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints
 from nl_spark.jit import kernel
+from nl_spark.numerics.threads import both
 from nl_spark.solver.certificate import gap_terms
 from nl_spark.solver.problem import Problem
-from nl_spark.threads import both
 from nl_spark.vectors import medians, norms
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nl_spark._typing import Floats, Ints, Mask
-from nl_spark.coarsening import contract
 from nl_spark.losses import Rows
-from nl_spark.network import Graph
+from nl_spark.numerics.coarsening import contract
+from nl_spark.numerics.network import Graph
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ steps on any of those, each with one linear system.
 import numpy as np
 
 from nl_spark._typing import Floats, Mask
-from nl_spark.kinks import Smooth, near
-from nl_spark.linear import Multigrid, Pattern, System, conjugate_gradients, eliminate
-from nl_spark.linear.bordered import Solve, solve_bordered
+from nl_spark.numerics.kinks import Smooth, near
+from nl_spark.numerics.linear import Multigrid, Pattern, System, conjugate_gradients, eliminate
+from nl_spark.numerics.linear.bordered import Solve, solve_bordered
 from nl_spark.solver.problem import Problem, State
 from nl_spark.vectors import norms
 

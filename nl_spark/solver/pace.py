@@ -4,12 +4,11 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 from nl_spark.solver.admm import Sweeps
 from nl_spark.solver.judge import Verdict
 from nl_spark.solver.newton import Newton, finest_unit
 from nl_spark.solver.problem import Problem, State
-
 
 #: The effort up to which elimination is about as quick as multigrid: see `Newton.start`.
 ELIMINATION = 900

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from nl_spark._typing import Floats, Mask
-from nl_spark.coarsening import Contraction, contract
+from nl_spark.numerics.coarsening import Contraction, contract
 from nl_spark.solver.judge import Judge
 from nl_spark.solver.problem import Landscape, Outcome, Problem, State
 from nl_spark.solver.repair import repair_duals

@@ -8,7 +8,7 @@ import numpy as np
 from nl_spark._typing import Floats, Ints
 from nl_spark.jit import kernel
 from nl_spark.losses import Costs
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 from nl_spark.penalties import Penalty
 from nl_spark.vectors import means, medians, ratio, totals
 

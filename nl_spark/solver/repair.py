@@ -6,7 +6,7 @@ across the whole cluster at once, through the edges that have room for it.
 
 import numpy as np
 
-from nl_spark.linear import Multigrid, System, conjugate_gradients
+from nl_spark.numerics.linear import Multigrid, System, conjugate_gradients
 from nl_spark.solver.problem import Problem, State
 
 #: Past this p the blocks cost more than the sweeps that they save.

@@ -3,18 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nl_spark._typing import Floats, Mask
-from nl_spark.checks import LARGEST, check_finite, refuse
 from nl_spark.errors import InputError, few
 from nl_spark.losses.base import NodeError, Rows
 from nl_spark.solver.block import Block
 from nl_spark.solver.plan import Plan
-from nl_spark.vectors import packed, ratio
+from nl_spark.vectors import packed
 
 
 def rows_of(block: Block, among: Mask | None = None) -> Rows:
@@ -46,27 +43,6 @@ def held_out_loss(plan: Plan, block: Block, x: Floats) -> tuple[float, float]:
     rows = rows_of(block, scored_rows(block) & ~np.isnan(x[block.node, 0]))
     costs = plan.loss.bind(replace(rows, copies=np.zeros(rows.n)))
     return float(costs.value(np.nan_to_num(x)).sum()), float(rows.weight.sum())
-
-
-def check_weights(weight: Floats, ids: NDArray[Any], column: str) -> None:
-    """Refuse factors of rows that are negative or not finite; `ids` has each row's node."""
-    check_finite(weight[:, None], ids, column)
-    refuse(weight < 0, ids, f"{column} has negative values")
-
-
-def per_exposure(
-    counts: Floats, weight: Floats | None, exposure: Floats, ids: NDArray[Any], column: str
-) -> tuple[Floats, Floats]:
-    """Return labels and weights that stand for counts with exposures.
-
-    The deviance of a count y with exposure e is e times that of the rate y / e.
-    """
-    exposure = np.where(np.isnan(counts), 1.0, exposure)
-    check_weights(exposure, ids, column)
-    refuse((exposure == 0) & (counts != 0), ids, f"{column} is zero where the count is not")
-    rates = ratio(counts, exposure)
-    refuse(rates > LARGEST, ids, f"{column} is too small for its count")
-    return rates, exposure if weight is None else weight * exposure
 
 
 @contextmanager

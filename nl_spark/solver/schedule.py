@@ -14,8 +14,8 @@ from queue import SimpleQueue
 import numpy as np
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.network import Graph
-from nl_spark.threads import for_each, threads_for
+from nl_spark.numerics.network import Graph
+from nl_spark.numerics.threads import for_each, threads_for
 
 #: A tile's bytes. It is long enough to hide the interpreter, and with its margin fits the cache.
 TILE = 4e6

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from nl_spark._typing import Floats
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 from nl_spark.solver.block import Block
 from nl_spark.solver.clusters import first_members
 from nl_spark.solver.fitter import Fitter

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import haversine_distances
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
 from nl_spark import graphs
-from nl_spark.distributed.neighbours_cells import CellSearch, cut_space
+from nl_spark.distributed.geometry.cells import CellSearch, cut_space
 from nl_spark.errors import InputError
 from nl_spark.graphs import Space, Weighting
 

@@ -7,7 +7,9 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
 from nl_spark import graphs, weber
-from nl_spark.distributed import chain, neighbours, predict
+from nl_spark.distributed import predict
+from nl_spark.distributed.geometry import chain, neighbours
+from nl_spark.distributed.geometry.places import Geometry
 from nl_spark.graphs import Weighting
 from tests.graphs.test_neighbour_arrays import globe
 
@@ -64,7 +66,7 @@ def test_links_are_scikit_learns(either_spark, tasks, fitted, new):
     rng = np.random.default_rng(2)
     points, queries = rng.normal(size=(fitted, 3)), 3 * rng.normal(size=(new, 3))
     frames = places(either_spark, queries, np.arange(new).astype(str)), places(either_spark, points)
-    links = predict.links_by_distance(*frames, 3, spherical=False, weighting=Weighting(scale=2.0))
+    links = Geometry(3, Weighting(scale=2.0)).links(*frames)
     expected = (
         NearestNeighbors(n_neighbors=3).fit(points).kneighbors_graph(queries, mode="distance")
     )
@@ -76,12 +78,7 @@ def test_one_point_has_no_edges_and_no_queries_have_no_links(spark):
     one = places(spark, [[1.0, 2.0]])
     edges, weighting = neighbours.neighbour_graph(one, 5, spherical=True, weighting="inverse")
     assert edges.collect() == []
-    assert (
-        predict.links_by_distance(
-            one.limit(0), one, 5, spherical=True, weighting=weighting
-        ).collect()
-        == []
-    )
+    assert Geometry(5, weighting, spherical=True).links(one.limit(0), one).collect() == []
 
 
 def moments(spark, times, keys):
@@ -101,7 +98,9 @@ def test_a_new_time_links_to_the_nearest_of_its_key(spark, tasks):
     times, keys = rng.permutation(100) * 2.0, rng.choice(["large", "rare"], 100, p=[0.96, 0.04])
     new_times = rng.integers(-9, 210, 60) * 1.0
     new_keys = rng.choice(["large", "rare", "unseen"], 60)
-    links = predict.links_by_time(moments(spark, new_times, new_keys), moments(spark, times, keys))
+    links = Geometry(1, Weighting(), chain=True).links(
+        moments(spark, new_times, new_keys), moments(spark, times, keys)
+    )
     expected = [
         (i, min(np.flatnonzero(keys == key), key=lambda j: (abs(times[j] - time), times[j])), 1.0)
         for i, (time, key) in enumerate(zip(new_times, new_keys, strict=True))

@@ -5,8 +5,8 @@ import pytest
 import scipy.linalg
 import scipy.sparse as sp
 
-from nl_spark.linear import Multigrid, System, conjugate_gradients, eliminate
-from nl_spark.network import Graph
+from nl_spark.numerics.linear import Multigrid, System, conjugate_gradients, eliminate
+from nl_spark.numerics.network import Graph
 from tests.problems import blobs
 
 

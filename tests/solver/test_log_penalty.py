@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nl_spark import losses, penalties, solve, solve_path
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 from tests.problems import blobs, chain
 
 POWERS = st.floats(-2, 2).map(lambda power: 10**power)

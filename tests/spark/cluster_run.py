@@ -15,8 +15,8 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from nl_spark import NetworkLasso
-from nl_spark.distributed import reach
-from nl_spark.distributed.exchange import SparkExchange
+from nl_spark.distributed.checkpoints import reach
+from nl_spark.distributed.rounds.exchange import SparkExchange
 from tests.conftest import QUICK_JVM, SETTINGS
 from tests.spark.tables import edge_table, grid, node_table, patches
 

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from pyspark import TaskContext
 
 from nl_spark import losses
-from nl_spark.distributed import reach
-from nl_spark.distributed.columns import Columns
+from nl_spark.distributed.checkpoints import reach
+from nl_spark.distributed.checkpoints.keep import keeping
 from nl_spark.distributed.engine import open_exchange
-from nl_spark.distributed.inputs import Selection
-from nl_spark.distributed.keep import keeping
+from nl_spark.distributed.inputs.columns import Columns
+from nl_spark.distributed.inputs.scales import Moments, Scales
+from nl_spark.distributed.inputs.selection import Selection
 from nl_spark.distributed.problem import Options, prepare
-from nl_spark.distributed.scales import Moments, Scales
 from nl_spark.distributed.start import Start
 from nl_spark.errors import InputError
 from nl_spark.solver.block import UNCHANGED

@@ -12,10 +12,10 @@ import pyspark
 import pytest
 
 from nl_spark import InputError, NetworkLasso
-from nl_spark.distributed import reach, runs
-from nl_spark.distributed.exchange import SparkExchange
-from nl_spark.distributed.keep import keep, keeping
-from nl_spark.distributed.stores import Folder, Mount
+from nl_spark.distributed.checkpoints import reach, runs
+from nl_spark.distributed.checkpoints.keep import keep, keeping
+from nl_spark.distributed.checkpoints.stores import Folder, Mount
+from nl_spark.distributed.rounds.exchange import SparkExchange
 from tests.conftest import CHECKOUT, LOOPBACK
 from tests.spark.cluster_run import KINDS, follow_path
 from tests.spark.tables import solution, values

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nl_spark.distributed.keep import keep
+from nl_spark.distributed.checkpoints.keep import keep
 from nl_spark.distributed.labels import carry_labels
 from tests.spark.tables import values
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from nl_spark import losses, penalties
-from nl_spark.distributed.depot import Parcel
+from nl_spark.distributed.inputs.scales import Scales
 from nl_spark.distributed.parcels import pieces, unwrap, wrap
-from nl_spark.distributed.scales import Scales
+from nl_spark.distributed.rounds.depot import Parcel
 from nl_spark.solver import Plan
 from nl_spark.solver.block import UNCHANGED
 

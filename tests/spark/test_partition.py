@@ -10,11 +10,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from nl_spark import losses
-from nl_spark.distributed import bisection, partition
-from nl_spark.distributed.columns import Columns
-from nl_spark.distributed.inputs import Selection
-from nl_spark.distributed.keep import keeping
-from nl_spark.distributed.places import Geometry
+from nl_spark.distributed.checkpoints.keep import keeping
+from nl_spark.distributed.cutting import bisection, partition
+from nl_spark.distributed.geometry.places import Geometry
+from nl_spark.distributed.inputs.columns import Columns
+from nl_spark.distributed.inputs.selection import Selection
 from nl_spark.distributed.problem import Options, prepare
 from nl_spark.errors import InputError
 from nl_spark.graphs import Weighting, neighbour_graph

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from nl_spark import InputError, NetworkLasso, NetworkLassoModel, losses
-from nl_spark.distributed import keep, reach
-from nl_spark.distributed.keep import keeping
+from nl_spark.distributed.checkpoints import keep, reach
+from nl_spark.distributed.checkpoints.keep import keeping
 from nl_spark.graphs import neighbour_graph
 from tests.conftest import without_caching
 from tests.reference import reference

@@ -3,8 +3,8 @@
 import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
-from nl_spark.kinks import Smooth
 from nl_spark.losses.base import ALL, Costs
+from nl_spark.numerics.kinks import Smooth
 from nl_spark.vectors import dots, means, ratio, sums, totals
 
 

@@ -12,9 +12,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
 from nl_spark._typing import Floats, Ints, Mask
-from nl_spark.coarsening import contract, gather
 from nl_spark.losses import Loss
-from nl_spark.network import Graph
+from nl_spark.numerics.coarsening import contract, gather
+from nl_spark.numerics.network import Graph
 from nl_spark.solver.blocks.budget import Footprint
 from nl_spark.solver.blocks.part import Part
 from nl_spark.solver.problem import Problem, State

@@ -7,7 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints
 from nl_spark.losses import Loss
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 
 TASK_BYTES = 600e6  # leaves room under 1 GB for the interpreter and for uneven blocks
 _NEWTON_SIZE = 16  # up to this p, a stiff problem of any size may get a Newton stage

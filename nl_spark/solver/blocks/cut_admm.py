@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nl_spark._typing import Floats, Mask
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 from nl_spark.solver.blocks import links, review
 from nl_spark.solver.blocks.anchored import Anchored
 from nl_spark.solver.blocks.mail import Post

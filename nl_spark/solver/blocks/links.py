@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nl_spark._typing import Floats, Ints, Mask
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 from nl_spark.solver.blocks.mail import Post
 from nl_spark.solver.blocks.part import Cut
 from nl_spark.vectors import means

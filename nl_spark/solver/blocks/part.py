@@ -8,7 +8,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints
 from nl_spark.losses import Rows
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 from nl_spark.solver.blocks.anchored import Anchored
 from nl_spark.solver.problem import Outcome, Problem, State
 from nl_spark.vectors import ratio, sums

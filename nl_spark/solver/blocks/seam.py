@@ -11,9 +11,9 @@ from operator import attrgetter
 import numpy as np
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.coarsening import Contraction, contract
 from nl_spark.losses import Rows
-from nl_spark.network import Graph
+from nl_spark.numerics.coarsening import Contraction, contract
+from nl_spark.numerics.network import Graph
 from nl_spark.solver.blocks.band import Groups, Mended, condense
 from nl_spark.solver.blocks.links import pair_up
 from nl_spark.solver.blocks.mail import Post

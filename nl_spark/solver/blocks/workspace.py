@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.losses import Rows
-from nl_spark.network import Graph
+from nl_spark.numerics.network import Graph
 from nl_spark.solver.block import Block
 from nl_spark.solver.blocks.band import Groups
 from nl_spark.solver.blocks.links import Pieces

@@ -1,5 +1,6 @@
 """Inside a task: turn rows of a stacked table, in any order, into a Block."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,14 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.checks import simple_edges
-from nl_spark.distributed.inputs import Selection, unstack
-from nl_spark.distributed.scales import Scales
-from nl_spark.distributed.survey import unknown_nodes
-from nl_spark.distributed.tasks import matrix
+from nl_spark.checks import per_exposure, simple_edges
+from nl_spark.distributed.inputs.scales import Scales
+from nl_spark.distributed.inputs.selection import Selection, unstack
+from nl_spark.distributed.inputs.survey import unknown_nodes
+from nl_spark.distributed.tasks import Batches, matrix
 from nl_spark.errors import SHOWN, InputError
 from nl_spark.solver.block import Block
-from nl_spark.solver.rows import per_exposure
 
 _OF_ROWS = ("id", "draw", "held_out", "label", "row_weight", "exposure")
 _OF_EDGES = ("id", "dst", "weight", "id_block", "dst_block")
@@ -61,7 +61,7 @@ class _Heap:
         return into
 
 
-class Assembly:
+class _Assembly:
     """Takes the rows of one block, every edge with an end in it, and their warm starts."""
 
     def __init__(self, packer: Packer, index: int = 0) -> None:
@@ -164,6 +164,21 @@ class Assembly:
         edge = _places(pa.array(key(src, dst)), pa.array(key(tail, head)))
         sign = np.where(np.append(tail, 0)[edge] == src, 1.0, -1.0)
         return self.start_duals.pour(np.zeros((len(tail), self.packer.size)), edge, sign)
+
+
+def blocks_in(packer: Packer, batches: Batches) -> Iterator[Block]:
+    """Inside a task: the blocks of a routed partition, or the one block of a whole table."""
+    assemblies: dict[int, _Assembly] = {}
+    for batch in batches:
+        table = pa.Table.from_batches([batch])
+        indexes = pc.unique(table["block"]).to_pylist() if "block" in table.column_names else [0]
+        for index in indexes:
+            part = table.filter(pc.equal(table["block"], index)) if len(indexes) > 1 else table
+            assemblies.setdefault(index, _Assembly(packer, index)).add(part)
+    while assemblies:
+        block = assemblies.popitem()[1].block()
+        pa.default_memory_pool().release_unused()  # the solver cannot use what Arrow holds back
+        yield block
 
 
 def _places(values: pa.Array | pa.ChunkedArray, among: pa.Array) -> Ints:

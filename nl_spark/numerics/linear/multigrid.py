@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.coarsening import contract, gather
 from nl_spark.jit import kernel, width
-from nl_spark.linear.cholesky import eliminate
-from nl_spark.linear.products import add_product, invert, stacked
-from nl_spark.linear.system import System, conjugate_gradients
+from nl_spark.numerics.coarsening import contract, gather
+from nl_spark.numerics.linear.cholesky import eliminate
+from nl_spark.numerics.linear.products import add_product, invert, stacked
+from nl_spark.numerics.linear.system import System, conjugate_gradients
 from nl_spark.vectors import sums
 
 

@@ -13,11 +13,11 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from nl_spark.distributed import runs
-from nl_spark.distributed.depot import Depot, Parcel, items_of
-from nl_spark.distributed.keep import Keeper
+from nl_spark.distributed.checkpoints import runs
+from nl_spark.distributed.checkpoints.keep import Keeper
+from nl_spark.distributed.checkpoints.stores import ITEM
 from nl_spark.distributed.parcels import unwrap, wrap
-from nl_spark.distributed.stores import ITEM
+from nl_spark.distributed.rounds.depot import Depot, Parcel, items_of
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import NullType
 
-from nl_spark.distributed import reach, runs
-from nl_spark.distributed.stores import Store
+from nl_spark.distributed.checkpoints import reach, runs
+from nl_spark.distributed.checkpoints.stores import Store
 from nl_spark.errors import InputError
 
 log = logging.getLogger(__name__)

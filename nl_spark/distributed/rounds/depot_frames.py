@@ -15,7 +15,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from nl_spark.distributed.depot import (
+from nl_spark.distributed.checkpoints.keep import Keeper, cache
+from nl_spark.distributed.parcels import Bytes, pieces, unwrap
+from nl_spark.distributed.rounds.depot import (
     BLOCK,
     Delivery,
     Parcel,
@@ -25,8 +27,6 @@ from nl_spark.distributed.depot import (
     by_receiver,
     items_of,
 )
-from nl_spark.distributed.keep import Keeper, cache
-from nl_spark.distributed.parcels import Bytes, pieces, unwrap
 from nl_spark.distributed.tasks import Batches, byte_rows, note_batch, read_notes, run_tasks
 
 _KEY = ("slot", "nothing")  # the second is always null, so no two keys are equal

@@ -15,7 +15,10 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from nl_spark.distributed.depot import (
+from nl_spark.distributed.checkpoints.keep import Keeper
+from nl_spark.distributed.checkpoints.stores import Mount
+from nl_spark.distributed.parcels import pieces, unwrap
+from nl_spark.distributed.rounds.depot import (
     Delivery,
     Dispatch,
     Parcel,
@@ -25,9 +28,6 @@ from nl_spark.distributed.depot import (
     by_receiver,
     items_of,
 )
-from nl_spark.distributed.keep import Keeper
-from nl_spark.distributed.parcels import pieces, unwrap
-from nl_spark.distributed.stores import Mount
 from nl_spark.distributed.tasks import Batches, gather
 
 _MAPPED_BYTES = 1 << 20  # smaller files are read, since each map holds a file descriptor

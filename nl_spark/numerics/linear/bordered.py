@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.linear.system import System
+from nl_spark.numerics.linear.system import System
 from nl_spark.vectors import packed
 
 Solve = Callable[[Floats], Floats]

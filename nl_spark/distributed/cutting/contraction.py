@@ -3,7 +3,7 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from nl_spark.distributed.keep import settle
+from nl_spark.distributed.checkpoints.keep import settle
 
 _LONE_GROUPS = 1024  # nodes without links are spread over this many stars
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nl_spark._typing import Floats, Ints
 from nl_spark.graphs import Space
-from nl_spark.nearest import ROUNDING, Search
+from nl_spark.numerics.nearest import ROUNDING, Search
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from nl_spark.distributed.stores import RUN, Store
+from nl_spark.distributed.checkpoints.stores import RUN, Store
 
 KEPT_SECONDS = 7 * 86_400  # how long an unfinished run waits to be resumed
 _going: set[str] = set()  # the runs of this process

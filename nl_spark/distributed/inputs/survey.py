@@ -11,9 +11,9 @@ from pyspark.sql import DataFrame
 
 from nl_spark._typing import Floats, Mask
 from nl_spark.checks import LARGEST
-from nl_spark.distributed.columns import Source
-from nl_spark.distributed.inputs import DEFAULT_WEIGHT, Selection, unstack
-from nl_spark.distributed.scales import Moments
+from nl_spark.distributed.inputs.columns import Source
+from nl_spark.distributed.inputs.scales import Moments
+from nl_spark.distributed.inputs.selection import DEFAULT_WEIGHT, Selection, unstack
 from nl_spark.distributed.tasks import Batches, gather, matrix
 from nl_spark.errors import SHOWN, InputError, few
 

@@ -1,30 +1,14 @@
 """Bring each row of a stacked table to the task that makes its Block."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from nl_spark.distributed.assemble import Assembly, Packer
-from nl_spark.distributed.inputs import joined_up
-from nl_spark.distributed.tasks import Batches
-from nl_spark.solver.block import Block
+from nl_spark.distributed.inputs.selection import joined_up
 
-HOLD_OUT = ("nodes", "rows")
-_FOLDS = 5
 _BROADCAST_ROWS = 500_000  # an assignment this short takes the driver some 30 MB
 _DRAWS = 40  # tries a partition; the chance of missing one is e^-40
-
-
-def with_draws(rows: DataFrame, labelled: bool, hold_out: str, seed: int) -> DataFrame:
-    """Add `draw`, which orders a node's rows by their content, and `held_out`."""
-    content = "features, label" if labelled else "features"
-    unit = "id" if hold_out == "nodes" else f"id, {content}"
-    held_out = f"pmod(xxhash64({unit}, {seed:d}L), {_FOLDS}) = 0" if labelled else "false"
-    content += "".join(f", {name}" for name in ("row_weight", "exposure") if name in rows.columns)
-    return rows.selectExpr("*", f"xxhash64({content}) as draw", f"{held_out} as held_out")
 
 
 def find_slots(spark: SparkSession, blocks: int) -> list[int]:
@@ -54,18 +38,3 @@ def route(table: DataFrame, n_rows: int, assignment: DataFrame, slots: Sequence[
     )
     slot = F.expr(f"array({', '.join(f'{slot}L' for slot in slots)})[block]")
     return joined_up(rows, edges).repartition(len(slots), slot)
-
-
-def blocks_in(packer: Packer, batches: Batches) -> Iterator[Block]:
-    """Inside a task: the blocks of a routed partition, or the one block of a whole table."""
-    assemblies: dict[int, Assembly] = {}
-    for batch in batches:
-        table = pa.Table.from_batches([batch])
-        indexes = pc.unique(table["block"]).to_pylist() if "block" in table.column_names else [0]
-        for index in indexes:
-            part = table.filter(pc.equal(table["block"], index)) if len(indexes) > 1 else table
-            assemblies.setdefault(index, Assembly(packer, index)).add(part)
-    while assemblies:
-        block = assemblies.popitem()[1].block()
-        pa.default_memory_pool().release_unused()  # the solver cannot use what Arrow holds back
-        yield block

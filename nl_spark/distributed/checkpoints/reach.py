@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from nl_spark.distributed.stores import Folder, Mount, Store, Tables, cause
+from nl_spark.distributed.checkpoints.stores import Folder, Mount, Store, Tables, cause
 from nl_spark.distributed.tasks import Batches, gather
 from nl_spark.errors import InputError
 

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql.types import ArrayType
 
-from nl_spark.distributed.columns import Columns, Source
+from nl_spark.checks import HOLD_OUT_FOLDS
+from nl_spark.distributed.inputs.columns import Columns, Source
 
 DEFAULT_WEIGHT = "weight"
 
@@ -85,6 +86,15 @@ def select_rows(columns: Columns, selection: Selection, keep: Sequence[str] = ()
         twin = f"row_number() over (partition by {content} order by {order})"
         frame = frame.selectExpr("*", f"xxhash64({content}, {twin}) as id")
     return Rows(frame, id_type, sources)
+
+
+def with_draws(rows: DataFrame, labelled: bool, hold_out: str, seed: int) -> DataFrame:
+    """Add `draw`, which orders a node's rows by their content, and `held_out`."""
+    content = "features, label" if labelled else "features"
+    unit = "id" if hold_out == "nodes" else f"id, {content}"
+    held_out = f"pmod(xxhash64({unit}, {seed:d}L), {HOLD_OUT_FOLDS}) = 0" if labelled else "false"
+    content += "".join(f", {name}" for name in ("row_weight", "exposure") if name in rows.columns)
+    return rows.selectExpr("*", f"xxhash64({content}) as draw", f"{held_out} as held_out")
 
 
 def select_edges(table: DataFrame, selection: Selection, id_type: str) -> DataFrame:

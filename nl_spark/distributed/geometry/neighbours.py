@@ -13,8 +13,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from nl_spark.distributed.keep import keep
-from nl_spark.distributed.neighbours_cells import CellSearch, Parcel, Post, cut_space
+from nl_spark.distributed.checkpoints.keep import keep
+from nl_spark.distributed.geometry.cells import CellSearch, Parcel, Post, cut_space
 from nl_spark.distributed.tasks import Batches, matrix
 from nl_spark.graphs import Space, Weighting
 
@@ -22,6 +22,7 @@ from nl_spark.graphs import Space, Weighting
 VALUES_PER_TASK = 4_000_000
 SAMPLED_PER_CELL = 64
 MAX_SAMPLED_VALUES = 1_000_000
+_BINS = 256  # for each factor of e in a length
 PARCELS = "shard long, cell long, parcel binary"
 
 
@@ -47,7 +48,7 @@ def neighbour_graph(
     if count <= _capacity(dimensions, k):
         whole = partial(_whole_graph, search, weighting)
         edges = rows.coalesce(1).mapInArrow(whole, f"{schema}, scale double")
-        edges = keep(edges, eager=False)
+        edges = keep(edges, eager=not weighting.needs_scale)
         if weighting.needs_scale:
             first = edges.select("scale").take(1)
             weighting = replace(weighting, scale=first[0].scale if first else 1.0)
@@ -114,13 +115,19 @@ def _with_cells(search: CellSearch, points: DataFrame, count: int, dimensions: i
 
 def _median_length(edges: DataFrame) -> float:
     """The exact median of the positive lengths, without gathering them all in one task."""
-    lengths = edges.where("distance > 0")
-    bounds = lengths.selectExpr("percentile_approx(distance, array(0.499, 0.501))").collect()[0][0]
-    if bounds is None:
+    binned = edges.where("distance > 0").selectExpr(
+        "distance", f"floor(ln(distance) * {_BINS}) bin"
+    )
+    if not (counted := sorted(binned.groupBy("bin").count().collect())):
         return 1.0
-    # Clamping leaves the median where it is, and few distinct values to count.
-    clamped = F.least(F.greatest("distance", F.lit(bounds[0])), F.lit(bounds[1]))
-    return lengths.agg(F.median(clamped)).collect()[0][0]
+    bins, counts = np.array(counted).T
+    ends = counts.cumsum()
+    middle = (ends[-1] - 1) / 2
+    first, last = np.searchsorted(ends, [math.floor(middle), math.ceil(middle)], side="right")
+    before = ends[first] - counts[first]
+    share = float((middle - before) / max(ends[last] - before - 1, 1))
+    near = binned.where(f"bin between {bins[first]} and {bins[last]}")
+    return near.selectExpr(f"percentile(distance, {share!r}d)").collect()[0][0]
 
 
 def _search(search: CellSearch, rows: DataFrame, shards: int, schema: str) -> DataFrame:

@@ -5,27 +5,32 @@ from dataclasses import dataclass, replace
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from nl_spark.distributed import chain, neighbours, predict
-from nl_spark.distributed.inputs import Selection
-from nl_spark.distributed.keep import keep
+from nl_spark.distributed.checkpoints.keep import keep
+from nl_spark.distributed.geometry import chain, neighbours
+from nl_spark.distributed.inputs.selection import Selection
 from nl_spark.errors import SHOWN, InputError, few
 from nl_spark.graphs import Weighting
 
 
-def one_per_node(rows: DataFrame, selection: Selection) -> DataFrame:
-    """(id, point), or (id, time, key) on a chain. All rows of a node must agree on its place."""
+def one_per_node(rows: DataFrame, selection: Selection) -> tuple[DataFrame, int]:
+    """(id, point), or (id, time, key) on a chain, and their number.
+
+    All rows of a node must agree on its place.
+    """
     place = ["point"] if selection.time is None else ["point[0] as time", "key"]
     places = rows.selectExpr("id", *place)
-    if selection.id is None:
-        return places
-    places = keep(places.distinct(), eager=False, lasting=True)
-    torn = places.groupBy("id").agg(F.count("*").alias("n")).where("n > 1").take(SHOWN + 1)
-    if torn:
+    distinct = "" if selection.id is None else "distinct"  # ids of our making never repeat
+    ((count, nodes),) = places.selectExpr("count(*)", f"count({distinct} id)").collect()
+    if count == nodes:
+        return places, nodes
+    places = keep(places.distinct(), eager=False)
+    if places.count() > nodes:
+        torn = places.groupBy("id").count().where("count > 1").take(SHOWN + 1)
         raise InputError(
             f"rows that share an id are one node and must agree in {few(selection.place_columns)}, "
             f"but differ at id {few(row.id for row in torn)}"
         )
-    return places
+    return places, nodes
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,10 @@ class Geometry:
     dimensions: int = 0  # known once it has seen the places
 
     def graph(self, places: DataFrame, count: int, dimensions: int) -> tuple[DataFrame, "Geometry"]:
-        """The edges among at most `count` places, and this rule with the scale that they gave."""
+        """The kept edges among `count` places, and this rule with the scale that they gave."""
         weighting = self.weighting
         if self.chain:
-            edges = chain.chain_graph(places, count=count)
+            edges = keep(chain.chain_graph(places, count=count))
         else:
             edges, weighting = neighbours.neighbour_graph(
                 places,
@@ -58,8 +63,7 @@ class Geometry:
 
     def links(self, new: DataFrame, places: DataFrame) -> DataFrame:
         """(src, dst, weight) from each new place to its fitted neighbours."""
-        if self.chain:
-            return predict.links_by_time(new, places)
-        return predict.links_by_distance(
-            new, places, self.neighbours, spherical=self.spherical, weighting=self.weighting
-        )
+        if self.chain:  # the Weber point of the two neighbours on a chain is the nearer of them
+            return chain.nearest_in_time(new, places).withColumn("weight", F.lit(1.0))
+        pairs = neighbours.nearest(new, places, self.neighbours, spherical=self.spherical)
+        return neighbours.weighted(pairs, self.weighting)

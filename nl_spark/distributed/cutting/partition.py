@@ -18,9 +18,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.distributed.bisection import MOST_DIMENSIONS, assign_by_place
-from nl_spark.distributed.contraction import contract, merge_links
-from nl_spark.distributed.keep import keep, settle
+from nl_spark.distributed.checkpoints.keep import keep, settle
+from nl_spark.distributed.cutting.bisection import MOST_DIMENSIONS, assign_by_place
+from nl_spark.distributed.cutting.contraction import contract, merge_links
 from nl_spark.distributed.problem import MAX_BLOCKS, Problem
 from nl_spark.distributed.tasks import Batches
 from nl_spark.errors import InputError

@@ -14,9 +14,9 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from nl_spark.distributed.depot import ASIDE, BLOCK, STATE, Depot, Dispatch, Parcel, Writer
-from nl_spark.distributed.journal import Journal, Record
 from nl_spark.distributed.parcels import unwrap, wrap
+from nl_spark.distributed.rounds.depot import ASIDE, BLOCK, STATE, Depot, Dispatch, Parcel, Writer
+from nl_spark.distributed.rounds.journal import Journal, Record
 from nl_spark.distributed.tasks import Batches
 from nl_spark.solver.block import UNCHANGED, Block, Mail, Relay, Step
 

@@ -1,0 +1,63 @@
+"""The x and the cluster that a fit gives to the rows of another table."""
+
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from nl_spark.distributed.checkpoints.keep import keep
+from nl_spark.distributed.fitted import Fitted
+from nl_spark.distributed.geometry.places import one_per_node
+from nl_spark.distributed.inputs.columns import Columns, common_id_type
+from nl_spark.distributed.inputs.selection import Selection, select_edges, select_rows, stack
+from nl_spark.distributed.inputs.survey import Survey, Surveyor
+from nl_spark.distributed.predict import links_by_edges, weber_points
+from nl_spark.errors import SHOWN, InputError, few
+
+
+def annotate(
+    fitted: Fitted,
+    columns: Columns,
+    selection: Selection,
+    edges: DataFrame | None,
+    combine: str | None,
+) -> DataFrame:
+    """The columns of a table under their aliases, with `x`, `cluster` and any `features`."""
+    selected = select_rows(columns, selection, keep=columns.aliases)
+    id_type = common_id_type(selected.frame, fitted.nodes)
+    common_id = F.col("id").cast(id_type)
+    rows = keep(selected.frame, eager=False, lasting=True).withColumn("id", common_id)
+    if edges is not None:
+        edges = keep(select_edges(edges, selection, id_type).where("stray is null"), eager=False)
+    surveyor = Surveyor(replace(selection, row_weight=None), selected.sources)
+    _check_widths(fitted, surveyor.survey(stack(rows.drop(*columns.aliases), edges)), surveyor)
+
+    nodes = fitted.nodes.withColumn("id", common_id)
+    # Ids of our making say nothing about the user's, nor the other way round.
+    known = nodes if fitted.made_ids == (selection.id is None) else nodes.limit(0)
+    new = keep(rows.drop(*columns.aliases).join(known, "id", "left_anti"), eager=False)
+    if strangers := new.select("id").take(SHOWN + 1):
+        if edges is not None:
+            links = links_by_edges(new, nodes, edges, selection, combine)
+        elif selection.place_columns and fitted.geometry and fitted.places is not None:
+            places = fitted.places.withColumn("id", common_id)
+            links = fitted.geometry.links(one_per_node(new, selection)[0], places)
+        else:
+            raise InputError(
+                f"column {selection.id!r} holds ids that were not in the fit, and nothing "
+                f"links them to it (edges, or the fit's coordinates or time): "
+                f"{few(dict.fromkeys(row.id for row in strangers))}"
+            )
+        between = weber_points(links, nodes, fitted.penalty, fitted.scales)
+        known = known.unionByName(keep(between, lasting=True))
+    return rows.join(known, "id", "left")
+
+
+def _check_widths(fitted: Fitted, survey: Survey, surveyor: Surveyor) -> None:
+    widths = {"features": fitted.width, "point": fitted.geometry and fitted.geometry.dimensions}
+    for vector in survey.lengths:
+        if survey.width(vector) != widths[vector]:
+            raise InputError(
+                f"{few(surveyor.sources[vector].columns)} gives vectors of length "
+                f"{survey.width(vector)}, but the model was fitted on length {widths[vector]}"
+            )

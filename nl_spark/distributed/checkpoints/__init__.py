@@ -1,0 +1,1 @@
+"""Where a run keeps its tables, and when they are removed."""

@@ -1,0 +1,1 @@
+"""Which block each node belongs to, and how its rows get there."""

@@ -1,0 +1,1 @@
+"""Graphs from places and times, and the links of new nodes."""

@@ -1,0 +1,1 @@
+"""How blocks keep their state and exchange mail on Spark."""

@@ -1,7 +1,0 @@
-"""Linear systems on a graph: a p × p block for each node, and a Laplacian of such blocks."""
-
-from nl_spark.linear.cholesky import Pattern, eliminate
-from nl_spark.linear.multigrid import Multigrid
-from nl_spark.linear.system import System, conjugate_gradients
-
-__all__ = ["Multigrid", "Pattern", "System", "conjugate_gradients", "eliminate"]
