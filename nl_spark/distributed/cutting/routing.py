@@ -33,8 +33,8 @@ def route(table: DataFrame, n_rows: int, assignment: DataFrame, slots: Sequence[
     table = table.drop("stray")
     rows = with_block(table.where("not is_edge"), "id").selectExpr("*", "id_block as block")
     narrow = [name for name in table.columns if name in ("id", "dst", "weight", "start", "is_edge")]
-    edges = with_block(with_block(table.where("is_edge").select(narrow), "id"), "dst").selectExpr(
-        "*", "explode(array_distinct(array(id_block, dst_block))) as block"
-    )
+    edges = with_block(with_block(table.where("is_edge").select(narrow), "id"), "dst")
+    homes = "if(id_block = dst_block, array(id_block), array(id_block, dst_block))"
+    edges = edges.selectExpr("*", f"explode({homes}) as block")
     slot = F.expr(f"array({', '.join(f'{slot}L' for slot in slots)})[block]")
     return joined_up(rows, edges).repartition(len(slots), slot)
