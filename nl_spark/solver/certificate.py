@@ -12,7 +12,7 @@ from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
 from nl_spark.numerics.network import Graph
 from nl_spark.solver.problem import Problem
-from nl_spark.vectors import norms
+from nl_spark.vectors import norms, totals
 
 #: How often the nodes that shortened duals upset are added to the rigid ones, before giving up.
 _WIDENINGS = 4
@@ -75,6 +75,36 @@ def admissible_duals(problem: Problem, y: Floats, inflow: Floats, pinned: Mask) 
     if rigid.any() and content.all():
         slopes = _shorten(problem, y, slopes, rigid, pinned)
     return Rerouted(y, slopes, content[cell])
+
+
+def restore_pinned(
+    problem: Problem, y: Floats, earlier: Floats, from_outside: Floats, pinned: Mask
+) -> None:
+    """Put `earlier` duals back at the rigid groups that are pinned, where those balance them.
+
+    No shortening can bring such a group's duals into reach, since part of its inflow is fixed.
+    """
+    graph = problem.graph
+    rigid = _rigid(problem, graph.inflow(y) + from_outside)
+    if not (rigid & pinned).any():
+        return
+    upset = _rigid(problem, graph.inflow(earlier) + from_outside)
+    for _ in range(_WIDENINGS):
+        group, k = graph.pieces(rigid.take(graph.src) & rigid.take(graph.dst))
+        chosen = ((totals(rigid & pinned, group, k) > 0) & (totals(upset, group, k) == 0))[group]
+        edges = chosen.take(graph.src) | chosen.take(graph.dst)
+        y[edges] = earlier[edges]
+        wider = rigid | _rigid(problem, graph.inflow(y) + from_outside)
+        if (wider == rigid).all():
+            return
+        rigid = wider
+
+
+def _rigid(problem: Problem, inflow: Floats) -> Mask:
+    """Find the nodes that cannot absorb their inflow."""
+    n = problem.graph.n
+    found = problem.costs.admissible(inflow, np.arange(n, dtype=np.uint32), n)
+    return np.zeros(n, bool) if found is None else ~found[1]
 
 
 def _shorten(problem: Problem, y: Floats, slopes: Floats, rigid: Mask, pinned: Mask) -> Floats:

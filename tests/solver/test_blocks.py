@@ -60,6 +60,21 @@ def test_blocks_larger_than_their_bands():
     assert summary.objective == pytest.approx(solve(**problem, lam=2).objective, rel=1e-6)
 
 
+@pytest.mark.parametrize(("blocks", "task_bytes", "rounds"), [(4, 6e8, 7), (16, 4e6, 17)])
+def test_held_out_nodes_at_the_boundary_cost_few_rounds(monkeypatch, blocks, task_bytes, rounds):
+    monkeypatch.setattr(budget, "TASK_BYTES", task_bytes)
+    problem, held_out = regions(8000), np.random.default_rng(0).random(8000) < 0.2
+    adjacency, features, labels = (problem[k] for k in ("adjacency", "features", "labels"))
+    parts, plan = (
+        split(adjacency, features, labels, None, metis(adjacency, blocks), held_out),
+        Plan(problem["loss"]),
+    )
+    trial = BlockSolver(plan, LocalExchange(parts, plan)).validate(0.02, 1e-3)
+    assert (trial.status, trial.rounds <= rounds) == ("optimal", True)
+    labels[held_out] = np.nan
+    assert 0 <= 1 - solve(**problem, lam=0.02, tol=1e-8).objective / trial.objective <= trial.gap
+
+
 def test_ties_across_blocks(method):
     counts = np.random.default_rng(0).poisson(2, 300)[:, None] * 1.0
     problem = dict(loss=losses.SquaredDistance(), adjacency=chain(300), features=counts)

@@ -73,16 +73,31 @@ def condense(
     boundary = np.bincount(part.cut.node, minlength=graph.n) > 0
     size = max(load.sum(), SMALL * load.mean(), SHALLOW * load[boundary].sum()) if graph.n else 0
     room = min(allowance, overlap * size)
+    core = _with_unobserved(part, boundary)
+    core = core if load[core].sum() <= room else boundary
     if loss.additive and room < load.sum():
-        fine = _nearest(graph, boundary, load, FINE * room)
+        fine = _nearest(graph, core, load, FINE * room)
         groups = _coarsened(part, problem, footprint, fine, fused, room)
         band = _band(part, problem, loss, groups)
         # What a group's rows take is known only now that its loss has merged them.
         if footprint.loads(band.graph, band.rows.count, band.cut.node).sum() <= 1.1 * allowance:
             return band, groups
-    inside = _nearest(graph, boundary, load, room) | (room >= load.sum())
+    inside = _nearest(graph, core, load, room) | (room >= load.sum())
     groups = _numbered(inside, np.arange(graph.n))
     return _band(part, problem, loss, groups), groups
+
+
+def _with_unobserved(part: Part, boundary: Mask) -> Mask:
+    """Add the nodes that the boundary reaches through nodes without rows.
+
+    Those pass on all flow that they get, so the seam must see where it ends.
+    """
+    graph, empty = part.graph, part.rows.count == 0
+    if not (empty & boundary).any():
+        return boundary
+    group, k = graph.pieces(empty[graph.src] & empty[graph.dst])
+    passing = (totals(empty & boundary, group, k) > 0)[group]
+    return boundary | (graph.around(1.0 * (passing[graph.src] | passing[graph.dst])) > 0)
 
 
 def _coarsened(

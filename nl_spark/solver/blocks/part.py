@@ -10,6 +10,7 @@ from nl_spark._typing import Floats, Ints
 from nl_spark.losses import Rows
 from nl_spark.numerics.network import Graph
 from nl_spark.solver.blocks.anchored import Anchored
+from nl_spark.solver.certificate import restore_pinned
 from nl_spark.solver.problem import Outcome, Problem, State
 from nl_spark.vectors import ratio, sums
 
@@ -61,6 +62,12 @@ class Part:
         outcome = minimise(replace(problem, costs=costs), self.state, self.scale)
         self.state.x = outcome.x
         return outcome, costs.inflow(outcome.x)
+
+    def restore_flows(self, problem: Problem, agreed: Floats) -> None:
+        """Go back to the `agreed` duals where a solve has unbalanced the boundary."""
+        if problem.has_gap:
+            boundary = np.bincount(self.cut.node, minlength=self.graph.n) > 0
+            restore_pinned(problem, self.state.y, agreed, self.cut.inflow(self.graph.n), boundary)
 
     def reconcile(self, agreed: Floats, band: Ints) -> Floats:
         """Return the state's x, but the `agreed` one in the band and in clusters that reach it."""

@@ -53,7 +53,7 @@ def descend(level: int, order: Order, post: Post) -> int:
         (mended,) = post.read(("mended", level + 1)).values()
         mended.apply(seam.part, seam.groups)
         problem, agreed = seam.problem(order), seam.part.state.x.copy()
-        outcome = seam.solve(problem, order)
+        outcome = seam.solve(problem, order, seam.part.state.y.copy())
         seam.part.state.x = seam.part.reconcile(agreed, seam.groups.members)
         seam.hand_down(post, level, mended.far_x)
         return int(outcome.iterations)
@@ -115,9 +115,12 @@ class Seam:
         part.state.x[blank] = part.anchor[blank] = land.alone[blank]
         return Problem(costs, land, part.graph, order.plan.penalty)
 
-    def solve(self, problem: Problem, order: Order) -> Outcome:
+    def solve(self, problem: Problem, order: Order, agreed: Floats | None = None) -> Outcome:
+        """Solve and repair the duals. `agreed` are those that the level above handed down."""
         part = self.part
         outcome, inflow = part.solve(problem, order.minimise)
+        if agreed is not None:
+            part.restore_flows(problem, agreed)
         if problem.has_gap:
             # A small piece of a block cannot reroute what it cannot absorb, so do that for it here.
             if len(part.cut.node):

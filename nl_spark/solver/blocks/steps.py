@@ -179,8 +179,10 @@ def follow_seam(work: Workspace) -> tuple[int, Review]:
     if groups.k == graph.n and not memory.costs.size:  # the seam left nothing to add
         memory.assumed, memory.accuracy = work.cut.inflow(graph.n)[work.cut_node], mended.accuracy
     else:
+        y = memory.state.y.copy()
         iterations = _solve(work)
         x = work.part.reconcile(x, groups.members)
+        work.part.restore_flows(work.problem, y)
     reviewed = review.submit(work, Answer(x, mended.far_x))
     # Where the block's solve split a cluster, the seam was wrong to hold it together.
     fused = (graph.lengths(memory.state.x) == 0) & (graph.lengths(x) == 0)
