@@ -19,7 +19,7 @@ from pathlib import Path
 import pandas as pd
 from scipy import sparse
 
-from nl_spark.cli.session import LOOPBACK, embedded_settings
+from nl_spark.cli.embedded import LOOPBACK, embedded_settings
 from nl_spark.graphs import neighbour_graph
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

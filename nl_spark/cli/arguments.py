@@ -4,15 +4,12 @@ import argparse
 import csv
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any, NoReturn
 
 from nl_spark.cli.configuration import flags_in
 from nl_spark.errors import InputError
 
-LOSSES = (
-    "squared-distance, absolute-distance, sparse-distance, least-squares, huber, poisson, hinge, "
-    "logistic"
-)
 TABLE = "table:"  # Before a name, in place of a path.
 PLACES = ("nodes", "edges", "model", "warm_start", "checkpoint", "output")
 RIVALS = ({"--lambda", "--clusters"}, {"--lambdas", "--growth"})
@@ -26,7 +23,7 @@ class _Parser(argparse.ArgumentParser):
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Parse the flags of the configuration file and then the given ones, which so prevail."""
     argv = list(sys.argv[1:] if argv is None else argv)
-    parser, jobs = _parsers()
+    parser, jobs = _parsers(helping=not {"-h", "--help"}.isdisjoint(argv))
     finder = _Parser(prog=parser.prog, add_help=False, allow_abbrev=False)
     finder.add_argument("--config")
     path = finder.parse_known_args(argv)[0].config
@@ -46,7 +43,7 @@ def _flag(word: str) -> str:
     return word.partition("=")[0]
 
 
-def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
+def _parsers(helping: bool) -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     """The command's parser, and each job's."""
     parser = _Parser(prog="nl-spark", description="The network lasso on Apache Spark.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -57,7 +54,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         return job
 
     fit = command("fit", "give every node a model and a cluster")
-    _add_problem(fit)
+    _add_problem(fit, helping)
     fit.add_argument(
         "--warm-start",
         metavar="DIR",
@@ -69,7 +66,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     add("--clusters", type=int, metavar="N", help="find the lambda that leaves N clusters")
 
     path = command("path", "solve at many values of lambda")
-    _add_problem(path)
+    _add_problem(path, helping)
     group = path.add_argument_group("lambda (default: a geometric series up to consensus)")
     add = group.add_mutually_exclusive_group().add_argument
     add("--lambdas", type=numbers, metavar="L1,L2", help="the values to solve at")
@@ -100,7 +97,11 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
         add(flag, action="append", default=[], type=setting, metavar="KEY=VALUE", help=purpose)
 
 
-def _add_problem(parser: argparse.ArgumentParser) -> None:
+def _add_problem(parser: argparse.ArgumentParser, helping: bool) -> None:
+    def known(kind: str) -> str:
+        """Only for the help, since importing the solver would delay the answer to a wrong flag."""
+        return ", ".join(import_module(f"nl_spark.{kind}").NAMES) if helping else ""
+
     parser.add_argument("--report", metavar="FILE", help="write plots as one HTML file")
 
     add = parser.add_argument_group("columns").add_argument
@@ -134,7 +135,7 @@ def _add_problem(parser: argparse.ArgumentParser) -> None:
     add(
         "--loss",
         metavar="NAME",
-        help=f"{LOSSES}, or your own as MODULE:ATTRIBUTE "
+        help=f"{known('losses')}, or your own as MODULE:ATTRIBUTE "
         "(default: least-squares given --label, else squared-distance)",
     )
     add("--ridge", type=float, metavar="R", help="the weight of a node's squared slopes")
@@ -152,10 +153,10 @@ def _add_problem(parser: argparse.ArgumentParser) -> None:
     add(
         "--penalty",
         metavar="NAME",
-        help="norm (default), l1, squared, huber, the non-convex log, or MODULE:ATTRIBUTE",
+        help=f"{known('penalties')}, or your own as MODULE:ATTRIBUTE (default: norm)",
     )
     add("--knee", type=float, metavar="K", help="where the huber penalty turns linear")
-    add("--eps", type=float, metavar="E", help="the scale of the log penalty")
+    add("--eps", type=float, metavar="E", help="the scale of the non-convex log penalty")
 
     add = parser.add_argument_group("solver").add_argument
     add("--tol", type=float, metavar="T", help="the relative duality gap to reach (default: 1e-6)")

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from pyarrow import fs
-from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from nl_spark.cli.arguments import TABLE
 from nl_spark.cli.session import on_databricks
+from nl_spark.distributed.files import files_under, literal
 from nl_spark.errors import InputError
 
 URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+):(//(?P<authority>[^/]*))?(?P<path>/.*|$)", re.S)
@@ -51,7 +51,7 @@ class Location:
     @property
     def pattern(self) -> str:
         """The name for Spark's file readers. Only * stays a wildcard: brackets occur in names."""
-        return re.sub(r"([\\\[\]{}?])", r"\\\1", self.uri)
+        return literal(self.uri, but="*")
 
     def holds(self, other: "Location | Table") -> bool:
         return (
@@ -106,13 +106,7 @@ def locate(text: str, default: str) -> Location:
 
 
 def data_files(spark: SparkSession, location: Location) -> list[str]:
-    """The URIs of the files at any depth, but for those whose names begin with _ or a dot."""
-    try:
-        return spark.read.option("recursiveFileLookup", True).text(location.pattern).inputFiles()
-    except AnalysisException as error:
-        if "PATH_NOT_FOUND" not in str(error):
-            raise
-        return []
+    return files_under(spark, location.pattern)
 
 
 def is_delta(spark: SparkSession, location: Location) -> bool:

@@ -26,8 +26,9 @@ from nl_spark.losses import Loss
 from nl_spark.ml import storage
 from nl_spark.ml.frames import tables_of
 from nl_spark.ml.model import NetworkLassoModel, Predictor
-from nl_spark.ml.params import NetworkLassoParams, built_in
+from nl_spark.ml.params import built_in
 from nl_spark.ml.results import FitSummary, LassoPath
+from nl_spark.ml.settings import Settings
 from nl_spark.solver import Plan, Summary
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class _Input(NamedTuple):
     earlier: NetworkLassoModel | None
 
 
-class NetworkLasso(Estimator[NetworkLassoModel], NetworkLassoParams, MLReadable, MLWritable):
+class NetworkLasso(Estimator[NetworkLassoModel], Settings, MLReadable, MLWritable):
     """Gives every node of a graph a vector x, and fuses neighbours into clusters that share one.
 
     Every param is a keyword of the constructor; `explainParams()` lists them.

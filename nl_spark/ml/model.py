@@ -16,8 +16,8 @@ from nl_spark.distributed.inputs.selection import Selection
 from nl_spark.errors import InputError
 from nl_spark.ml import display, storage
 from nl_spark.ml.frames import graph_frame, tables_of, with_fused
-from nl_spark.ml.params import NetworkLassoParams
 from nl_spark.ml.results import FitSummary
+from nl_spark.ml.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Predictor:
         return f"case {value} > 0 when true then 1d when false then {self.negative_class:f}d end"
 
 
-class NetworkLassoModel(Model, NetworkLassoParams, MLReadable, MLWritable):
+class NetworkLassoModel(Model, Settings, MLReadable, MLWritable):
     """Every node's x and cluster, and the rule that extends them to new nodes."""
 
     def __init__(self, fitted: Fitted, summary: FitSummary, predictor: Predictor) -> None:

@@ -1,6 +1,6 @@
-"""The settings that the estimator and its model share, and what they mean to the layers below."""
+"""The params that the estimator and its model share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from os import PathLike, fspath
 from typing import Any, TypeVar
 
@@ -8,12 +8,7 @@ from pyspark.ml.param import Param, Params, TypeConverters
 
 from nl_spark import losses, penalties
 from nl_spark.distributed.fitted import options_of
-from nl_spark.distributed.geometry.places import Geometry
-from nl_spark.distributed.inputs.columns import Columns
-from nl_spark.distributed.inputs.selection import Selection
-from nl_spark.distributed.problem import Options
-from nl_spark.errors import InputError
-from nl_spark.graphs import Weighting, check_neighbours
+from nl_spark.graphs import Weighting
 from nl_spark.ml import entries
 from nl_spark.solver import Plan
 
@@ -155,84 +150,6 @@ class NetworkLassoParams(Params):
         if isinstance(weighting := plain.get("weighting"), list):
             plain = plain | {"weighting": Weighting(*weighting)}
         return self.setParams(**plain)
-
-    def _form(self) -> tuple[str | None, ...]:
-        """The names of the loss and the penalty, which decide what a lambda means."""
-        default = losses.LeastSquares if self._get("labelCol") else losses.SquaredDistance
-        parts = self._get("loss") or default.name, self._get("penalty")
-        return tuple(part if isinstance(part, str) else part.name for part in parts)
-
-    def _part(
-        self, name: str, chosen: Any, build: Callable[..., Any], options: Sequence[str]
-    ) -> Any:
-        """A loss or a penalty, from its name and options or as it was given."""
-        if isinstance(chosen, str):
-            return build(chosen, **{option: self._get(option) for option in options})
-        for option in filter(self.isSet, options):
-            raise InputError(f"{option} goes with a {name}'s name; give it to your {name} object")
-        return chosen
-
-    def _plan(self, columns: Columns, **course: Any) -> Plan:
-        labelled = self.isSet("labelCol")
-        chosen = self._get("loss") or self._form()[0]
-        loss = self._part("loss", chosen, losses.named, ["ridge", "mu", "delta"])
-        if self._get("exposureCol") and not loss.exposed:
-            raise InputError(f"the {loss.name or 'given'} loss takes no exposure column")
-        if loss.supervised != labelled:
-            needs = "needs a label column" if loss.supervised else "takes no label column"
-            raise InputError(f"the {loss.name or 'given'} loss {needs}")
-        limits = [self._get(name) for name in ("lowerBounds", "upperBounds", "shared")]
-        if any(limit is not None for limit in limits):
-            loss = entries.constrained(loss, columns.source(self._selection().features), *limits)
-        penalty = self._part("penalty", self._get("penalty"), penalties.named, ["eps", "knee"])
-        return Plan(loss, penalty, tol=self._get("tol"), max_iter=self._get("maxIter"), **course)
-
-    def _options(self) -> Options:
-        return Options(
-            standardise=self._get("standardization"),
-            combine=self._get("combine"),
-            hold_out=self._get("holdOut"),
-            seed=self._get("seed"),
-            blocks=self._get("blocks"),
-        )
-
-    def _selection(self) -> Selection:
-        if self.isSet("featuresCol") and self.isSet("featuresCols"):
-            raise InputError("set featuresCol or featuresCols, not both")
-        for name in ("featuresCols", "coordinatesCols"):
-            if self._get(name) == []:
-                raise InputError(f"{name} names no column")
-        spherical = self.isSet("latitudeCol")
-        if spherical != self.isSet("longitudeCol"):
-            raise InputError("a latitude column needs a longitude column, and the other way round")
-        if self.isSet("keyCol") and not self.isSet("timeCol"):
-            raise InputError("a key column needs a time column")
-        if sum(map(self.isSet, ("latitudeCol", "coordinatesCols", "timeCol"))) > 1:
-            raise InputError(
-                "build the graph from one of latitude and longitude, coordinates, time"
-            )
-        degrees = [self._get("latitudeCol"), self._get("longitudeCol")]
-        return Selection(
-            id=self._get("idCol"),
-            features=self._get("featuresCols") or [self._get("featuresCol")],
-            label=self._get("labelCol"),
-            coordinates=degrees if spherical else self._get("coordinatesCols") or (),
-            spherical=spherical,
-            time=self._get("timeCol"),
-            key=self._get("keyCol"),
-            src=self._get("srcCol"),
-            dst=self._get("dstCol"),
-            weight=self._get("edgeWeightCol"),
-            row_weight=self._get("weightCol"),
-            exposure=self._get("exposureCol"),
-        )
-
-    def _geometry(self, selection: Selection) -> Geometry:
-        check_neighbours(self._get("neighbours"))
-        weighting = Weighting.of(self._get("weighting"))
-        return Geometry(
-            self._get("neighbours"), weighting, selection.spherical, selection.time is not None
-        )
 
 
 def _add_accessors(name: str) -> None:

@@ -13,7 +13,6 @@ folder itself is complete again.
 """
 
 import json
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from os import fspath
@@ -25,6 +24,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from nl_spark.distributed.checkpoints.keep import keep, keeping
+from nl_spark.distributed.files import literal, one_row, unless_absent
 from nl_spark.errors import InputError
 
 FORMAT = 2
@@ -157,9 +157,7 @@ def _read(spark: SparkSession, path: str, kind: str) -> Stored | None:
     if metadata is None:
         return None
     names = [name for name in TABLES if name in metadata["tables"]]
-    return Stored(
-        metadata, {name: spark.read.parquet(_literal(f"{path}/{name}")) for name in names}
-    )
+    return Stored(metadata, {name: spark.read.parquet(literal(f"{path}/{name}")) for name in names})
 
 
 def _tables_in(spark: SparkSession, path: str, kind: str) -> list[str]:
@@ -182,13 +180,8 @@ def _metadata(spark: SparkSession, path: str, kind: str) -> dict[str, Any] | Non
 
 def _first(read: Callable[[list[str]], DataFrame], path: str) -> Any:
     """The first value that `read` finds in a folder, which may be empty or absent."""
-    try:
-        # Named twice, since for one absent path Spark 4 logs a whole stack trace.
-        rows = read([_literal(path)] * 2).take(1)
-    except AnalysisException as error:
-        if "PATH_NOT_FOUND" not in str(error):
-            raise
-        return None
+    # Named twice, since for one absent path Spark 4 logs a whole stack trace.
+    rows = unless_absent(lambda: read([literal(path)] * 2).take(1))
     return rows[0][0] if rows else None
 
 
@@ -197,9 +190,4 @@ def _noun(kind: str) -> str:
 
 
 def _line(spark: SparkSession, text: str) -> DataFrame:
-    return spark.range(0, 1, numPartitions=1).select(F.lit(text).alias("value"))
-
-
-def _literal(path: str) -> str:
-    """Spark's readers, unlike its writers, take these characters for wildcards."""
-    return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
+    return one_row(spark, F.lit(text).alias("value"))

@@ -10,13 +10,10 @@ from nl_spark.errors import InputError
 from nl_spark.losses.base import Rows
 from nl_spark.solver.clusters import clusters_of, snap
 from nl_spark.solver.layout import Layout
-from nl_spark.solver.plan import Plan, Summary
+from nl_spark.solver.plan import CONVERGED, Plan, Summary, thinned
 from nl_spark.solver.problem import Landscape, Problem, State
 from nl_spark.solver.strategy import already_solved, minimise, or_consensus
 from nl_spark.vectors import totals
-
-#: The most looks that a summary's history keeps.
-HISTORY = 40
 
 
 class Fitter:
@@ -79,7 +76,7 @@ class Fitter:
             objective=outcome.objective,
             gap=outcome.gap,
             tol=tol,
-            converged=outcome.status in ("optimal", "residuals"),
+            converged=outcome.status in CONVERGED,
             status=outcome.status,
             clusters=clusters,
             components=self.graph.components[1],
@@ -89,7 +86,7 @@ class Fitter:
             unlabelled=int((self.rows.count == 0).sum()),
             undetermined=int(undetermined.sum()),
             unbounded=int(self.costs.unbounded(component, k)[component].sum()),
-            history=tuple(history[:: -(len(history) // HISTORY + 1)][::-1]),
+            history=thinned(history),
         )
         return summary, self.layout.nodes_out(x), self.layout.nodes_out(cluster)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,13 +35,20 @@ class Audit(NamedTuple):
 
     @property
     def gap(self) -> Floats:
-        """The duals are shortened into reach. The bound is concave in them, so it is at least the
-        mix of that at full length and that at zero, which is also a proof of its own."""
+        """The bound at zero duals, whose gap is the stake, is a proof of its own."""
         with np.errstate(invalid="ignore"):
-            return np.fmin(self.stake, self.terms / self.reach + (1 - 1 / self.reach) * self.stake)
+            return np.fmin(self.stake, shortened_gap(self.terms, self.stake, self.reach))
 
     def shortfall(self, tol: float) -> float:
         return _worst(self.gap, tol * self.scale + self.floor)
+
+
+def shortened_gap(terms: Any, stake: Any, reach: Any) -> Any:
+    """The gap once the duals are shortened into reach.
+
+    The bound is concave in them, so it is at least the mix of that at full length and that at zero.
+    """
+    return terms / reach + (1 - 1 / reach) * stake
 
 
 def relative_gap(gap: float, objective: float, floor: float, tol: float) -> float:

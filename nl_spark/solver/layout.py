@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nl_spark._typing import Floats, Ints, Mask
-from nl_spark.losses import Rows
+from nl_spark.losses import Loss, Rows
 from nl_spark.numerics.coarsening import contract
 from nl_spark.numerics.network import Graph
+from nl_spark.solver.block import Block
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,13 @@ class _Renumbered(Layout):
         return _turned(y.take(place, axis=0), self.flipped.take(place))
 
 
-def lay_out(graph: Graph, p: int) -> Layout:
+def lay_out(block: Block, loss: Loss) -> Layout:
     """Renumber the nodes if neighbours lie further apart in memory than the cache is long."""
+    graph = Graph.of(len(block.ids), block.src, block.dst, block.weight)
     sample = slice(None, None, graph.m // 1000 + 1)
     spread = np.abs(graph.src[sample].astype(np.int64) - graph.dst[sample]).sum() / 1000
-    if spread * p < 20_000:
+    # A user's own cost may know the nodes by their numbers.
+    if spread * block.features.shape[1] < 20_000 or not loss.additive:
         return Layout(graph)
     turn = graph.breadth_first()
     moved = contract(graph, turn, graph.n)

@@ -10,6 +10,8 @@ from nl_spark.penalties import Norm, Penalty
 from nl_spark.registry import require_non_negative
 
 SMALLEST_TOL = 1e-13
+#: The statuses of a solve that has converged.
+CONVERGED = ("optimal", "residuals")
 
 
 @dataclass(frozen=True)
@@ -103,3 +105,8 @@ class Summary:
             f"the solve at lambda {self.lam:g} stopped at its limit after {self.iterations} "
             f"iterations, with {reached}; allow more iterations or loosen tol"
         )
+
+
+def thinned(history: list[tuple[int, float]]) -> tuple[tuple[int, float], ...]:
+    """Keep about thirty evenly spread looks, the first and the last among them."""
+    return tuple(history[:-1][:: len(history) // 30 + 1] + history[-1:])

@@ -7,11 +7,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from nl_spark._typing import Floats
-from nl_spark.numerics.network import Graph
 from nl_spark.solver.block import Block
 from nl_spark.solver.clusters import first_members
 from nl_spark.solver.fitter import Fitter
-from nl_spark.solver.layout import Layout, lay_out
+from nl_spark.solver.layout import lay_out
 from nl_spark.solver.plan import Plan, Summary
 from nl_spark.solver.rows import held_out_loss, naming_nodes, rows_of, scored_rows
 
@@ -24,9 +23,7 @@ class Solver:
 
     def __init__(self, plan: Plan, block: Block) -> None:
         self.plan, self.block = plan, block
-        graph = Graph.of(len(block.ids), block.src, block.dst, block.weight)
-        movable = plan.loss.additive  # a user's own cost may know the nodes by their numbers
-        self._layout = lay_out(graph, block.features.shape[1]) if movable else Layout(graph)
+        self._layout = lay_out(block, plan.loss)
         self.can_score = bool(scored_rows(block).any())
 
     @cached_property

@@ -27,6 +27,7 @@ from nl_spark.cli.publishing.results import (
     free_name,
 )
 from nl_spark.cli.publishing.stores import RUN, CatalogTable, DeltaFolder, Files, Store
+from nl_spark.distributed.files import one_row
 from nl_spark.errors import InputError
 from nl_spark.ml import NetworkLassoModel
 from nl_spark.ml.storage import Stored
@@ -128,7 +129,7 @@ class Runs:
             for name, kind in SUMMARY_COLUMNS.items()
             if name in summary
         ]
-        return _one_row(self.spark).select(*columns, F.lit(json.dumps(summary)).alias("json"))
+        return one_row(self.spark, *columns, F.lit(json.dumps(summary)).alias("json"))
 
 
 def _parts(table: Table) -> list[str]:
@@ -161,11 +162,7 @@ def _without_run(table: DataFrame) -> DataFrame:
 def _as_one_table(spark: SparkSession, stored: Stored) -> DataFrame:
     """A row of metadata, and each table of the model as the rows of a column of structs."""
     parts = [rows.select(F.struct("*").alias(name)) for name, rows in stored.tables.items()]
-    head = _one_row(spark).select(F.lit(json.dumps(stored.metadata)).alias("metadata"))
+    head = one_row(spark, F.lit(json.dumps(stored.metadata)).alias("metadata"))
     return reduce(
         lambda whole, part: whole.unionByName(part, allowMissingColumns=True), parts, head
     )
-
-
-def _one_row(spark: SparkSession) -> DataFrame:
-    return spark.range(0, 1, numPartitions=1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from nl_spark.cli.locations import Location, Table
+from nl_spark.distributed.inputs.names import Names
 from nl_spark.errors import InputError
 
 LISTED = 40  # Columns named in a message.
@@ -31,10 +32,9 @@ class Request:
         return [name for name, kind in self.kinds.items() if kind is Kind.ID]
 
     def matches(self, present: Sequence[str]) -> dict[str, list[int]]:
-        """Each wanted name's positions: as it is spelt, or else in any letter case."""
-        exact = _positions(present)
-        loose = _positions([_fold(name) for name in present])
-        return {name: exact.get(name) or loose.get(_fold(name), []) for name in self.kinds}
+        """Each wanted name's positions."""
+        names = Names(present)
+        return {name: names.find(name) for name in self.kinds}
 
     def missing(self, present: Sequence[str]) -> list[str]:
         absent = [name for name, found in self.matches(present).items() if not found]
@@ -59,21 +59,10 @@ def listing(names: Sequence[str]) -> str:
     return ", ".join([repr(name[:60]) for name in names[:LISTED]] + ["..."] * (len(names) > LISTED))
 
 
-def _fold(name: str) -> str:
-    return name.strip().casefold()
-
-
-def _positions(names: Sequence[str]) -> dict[str, list[int]]:
-    positions: dict[str, list[int]] = {}
-    for position, name in enumerate(names):
-        positions.setdefault(name, []).append(position)
-    return positions
-
-
 def _distinct(names: Sequence[str], keep: Mapping[str, Kind]) -> list[str]:
     """Number the other columns that are unnamed or repeated, which Spark could not tell apart."""
-    positions = _positions([_fold(name) for name in names])
+    alike = Names(names).alike
     return [
-        name if name in keep or (name and len(positions[_fold(name)]) == 1) else f"{name}_c{index}"
+        name if name in keep or (name and len(alike(name)) == 1) else f"{name}_c{index}"
         for index, name in enumerate(names)
     ]

@@ -17,6 +17,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from nl_spark.distributed.files import files_under, literal, one_row
 from nl_spark.errors import InputError
 
 RUN = r"nl_spark_(?P<started>\d+)_(?P<host>[0-9a-f]{8})_(?P<pid>\d{1,9})_[0-9a-f]{6}"
@@ -48,8 +49,7 @@ class Store(ABC):
             self.remove(run, item)
 
     def put(self, run: str, item: str, data: bytes) -> None:
-        one_row = self.spark.range(1, numPartitions=1)
-        self.write(run, item, one_row.select(F.lit(bytearray(data)).alias("data")))
+        self.write(run, item, one_row(self.spark, F.lit(bytearray(data)).alias("data")))
 
     def get(self, run: str, item: str) -> bytes:
         (row,) = self.read(run, item, _BYTES).collect()
@@ -97,7 +97,7 @@ class Folder(Store):
     def __init__(self, spark: SparkSession, uri: str) -> None:
         super().__init__(spark)
         self._uri = uri.rstrip("/")
-        self._pattern = re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", self._uri)  # reading expands wildcards
+        self._pattern = literal(self._uri)
 
     def write(self, run: str, item: str, frame: DataFrame) -> None:
         frame.write.options(**_WRITING).parquet(f"{self._uri}/{run}/{item}")
@@ -118,11 +118,7 @@ class Folder(Store):
         return _by_run(rf".*/(?P<run>{RUN})/(?P<item>{ITEM})/[^/]+", self._files("nl_spark_*"))
 
     def _files(self, runs: str) -> list[str]:
-        reader = self.spark.read.format("binaryFile").option("recursiveFileLookup", True)
-        try:
-            return reader.load(f"{self._pattern}/{runs}").inputFiles()
-        except AnalysisException:  # there is no such run
-            return []
+        return files_under(self.spark, f"{self._pattern}/{runs}")
 
     def _empty(self, folder: str) -> None:
         # Partitioned, a table without rows has no file.

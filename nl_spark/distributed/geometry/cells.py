@@ -17,16 +17,16 @@ from nl_spark.numerics.nearest import ROUNDING, Search
 
 
 @dataclass(frozen=True)
-class Cut:
+class Split:
     """Splits space at a coordinate. Each side is cut again, or is the cell of that number."""
 
     axis: int
     at: float
-    below: "Cut | int"
-    above: "Cut | int"
+    below: "Split | int"
+    above: "Split | int"
 
 
-def cut_space(sample: Floats, per_cell: int, cell: int = 1) -> Cut | int:
+def cut_space(sample: Floats, per_cell: int, cell: int = 1) -> Split | int:
     """Halve a sample until no cell holds more than `per_cell` of it, or only one position."""
     if len(sample) <= per_cell or not (spread := np.ptp(sample, axis=0)).any():
         return cell
@@ -34,7 +34,7 @@ def cut_space(sample: Floats, per_cell: int, cell: int = 1) -> Cut | int:
     values = np.sort(sample[:, axis])
     at = max(values[len(values) // 2], values[values > values[0]][0])
     below = sample[:, axis] < at
-    return Cut(
+    return Split(
         axis,
         float(at),
         cut_space(sample[below], per_cell, cell),
@@ -43,14 +43,14 @@ def cut_space(sample: Floats, per_cell: int, cell: int = 1) -> Cut | int:
     )
 
 
-def cells_within(cut: Cut | int, centres: Floats, radius: Floats) -> Iterator[tuple[int, Ints]]:
+def cells_within(cut: Split | int, centres: Floats, radius: Floats) -> Iterator[tuple[int, Ints]]:
     """Each cell, and the balls that may reach into it. A ball of radius 0 is in exactly one."""
     parts = [(cut, np.arange(len(centres)))]
     while parts:
         part, rows = parts.pop()
         if not len(rows):
             continue
-        if isinstance(part, Cut):
+        if isinstance(part, Split):
             past = centres[rows, part.axis] - part.at
             parts.append((part.below, rows[past < radius[rows]]))
             parts.append((part.above, rows[past >= -radius[rows]]))
@@ -77,7 +77,7 @@ class CellSearch:
     space: Space
     k: int
     graph: bool
-    cut: Cut | int = 1
+    cut: Split | int = 1
 
     def send_home(self, kind: str, ids: NDArray[Any], coordinates: Floats) -> Post:
         points = self.space.embed(coordinates)

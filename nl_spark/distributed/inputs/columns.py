@@ -7,13 +7,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from nl_spark.distributed.inputs.names import Names
 from nl_spark.errors import InputError
 
 NOT_A_NUMBER = "double('NaN')"
 _SCALARS = (T.NumericType, T.BooleanType, T.StringType, T.NullType)
 _SECONDS_A_DAY = 86_400
 _LONG_DIGITS = 18  # that a bigint always holds
-_PADDING = " \t\r\n\xa0\ufeff"  # what files leave around a column's name
 
 
 def common_id_type(*tables: DataFrame) -> str:
@@ -55,14 +55,7 @@ class Columns:
         self.fields = table.schema.fields
         self.aliases = [f"c{position}" for position in range(len(self.fields))]
         self.frame = table.toDF(*self.aliases)
-
-    def _matches(self, name: str) -> list[int]:
-        names = [field.name for field in self.fields]
-        exact = [position for position, found in enumerate(names) if found == name]
-        loose = name.strip(_PADDING).lower()
-        return exact or [
-            at for at, found in enumerate(names) if found.strip(_PADDING).lower() == loose
-        ]
+        self._matches = Names([field.name for field in self.fields]).find
 
     def __contains__(self, name: str) -> bool:
         return bool(self._matches(name))

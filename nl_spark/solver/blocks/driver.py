@@ -8,8 +8,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
-from statistics import median
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,9 +20,8 @@ from nl_spark.solver.block import Exchange
 from nl_spark.solver.blocks import budget, cut_admm, links, seam, steps, teams
 from nl_spark.solver.blocks.mail import Post
 from nl_spark.solver.blocks.reports import Census, Outline, Review, Totals, total
-from nl_spark.solver.blocks.sharing import Sharing
 from nl_spark.solver.blocks.workspace import Order, Workspace
-from nl_spark.solver.plan import Plan, Summary
+from nl_spark.solver.plan import CONVERGED, Summary, thinned
 
 log = logging.getLogger(__name__)
 
@@ -34,47 +32,9 @@ PATIENCE = 6
 HEURISTIC_ANSWERS = 4
 
 
-class BlockSolver:
-    """Like `Solver`, for blocks behind an exchange. `block_solution` reads a block's last fit."""
+class Driver:
+    """One solve, at the lambda and to the goal of its order."""
 
-    def __init__(self, plan: Plan, exchange: Exchange) -> None:
-        self.plan, self.exchange = plan, exchange
-        self._orders: dict[bool, Order] = {}  # for each set of rows, once it has been surveyed
-        self._sharing: dict[bool, Sharing] = {}
-
-    @property
-    def can_score(self) -> bool:
-        return self.plan.loss.supervised and any(scores for scores, _ in self._proposals)
-
-    def first_lambda(self) -> float:
-        return float(median(guess for _, guess in self._proposals))
-
-    def solve(self, lam: float, tol: float) -> Summary:
-        return self._solve(lam, tol, training=False)
-
-    def validate(self, lam: float, tol: float) -> Summary:
-        return self._solve(lam, tol, training=True)
-
-    def _solve(self, lam: float, tol: float, training: bool) -> Summary:
-        solve = partial(self._solve_plan, training)
-        if not len(self.plan.loss.shared):
-            return solve(self.plan, lam, tol)
-        sharing = Sharing(Order(self.plan, training=training), self.exchange, solve)
-        return self._sharing.setdefault(training, sharing).solve(lam, tol)
-
-    def _solve_plan(self, training: bool, plan: Plan, lam: float, tol: float) -> Summary:
-        order = self._orders.get(training) or Order(plan, training=training)
-        solve = _Solve(self.exchange, replace(order, plan=plan, lam=lam, goal=tol))
-        if training not in self._orders:
-            self._orders[training] = solve.survey()
-        return solve.run()
-
-    @cached_property
-    def _proposals(self) -> list[tuple[bool, float]]:
-        return self.exchange.round(partial(steps.run, Order(self.plan), steps.propose))
-
-
-class _Solve:
     def __init__(self, exchange: Exchange, order: Order) -> None:
         self.exchange, self.order, self.plan = exchange, order, order.plan
         self.convex = self.plan.penalty_at(order.lam).convex
@@ -115,7 +75,7 @@ class _Solve:
             objective=best.objective,
             gap=best.relative_gap(self.order.goal) if has_bound else None,
             tol=self.order.goal,
-            converged=status in ("optimal", "residuals"),
+            converged=status in CONVERGED,
             status=status,
             clusters=census.clusters - lost,
             components=census.components,
@@ -127,7 +87,7 @@ class _Solve:
             unlabelled=census.unlabelled,
             undetermined=census.undetermined,
             unbounded=best.unbounded,
-            history=tuple(self.history[:-1][:: len(self.history) // 30 + 1] + self.history[-1:]),
+            history=thinned(self.history),
         )
 
     def _best_answer(self) -> tuple[Totals, Census, str]:

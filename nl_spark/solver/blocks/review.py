@@ -26,9 +26,9 @@ def ask_labels(work: Workspace) -> None:
     """Have the hub find the smallest id of each of the answer's clusters that span blocks."""
     answer = work.memory.answer
     assert answer is not None
-    piece, k = clusters(work, answer.x)
+    piece, _ = clusters(work, answer.x)
     linking = linking_edges(work, answer)
-    request = links.request(work.cut, linking, piece, work.smallest_ids(piece, k), answer.x[:, :0])
+    request = links.request(work.cut, linking, piece, work.smallest_ids(piece), answer.x[:, :0])
     work.post.send(links.HUB, "labels?", request)
 
 

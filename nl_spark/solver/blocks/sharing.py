@@ -20,7 +20,7 @@ from nl_spark.solver.block import Exchange
 from nl_spark.solver.blocks import review, steps
 from nl_spark.solver.blocks.workspace import Order, Workspace
 from nl_spark.solver.bundle import Bundle, Plane
-from nl_spark.solver.judge import relative_gap
+from nl_spark.solver.judge import relative_gap, shortened_gap
 from nl_spark.solver.plan import SMALLEST_TOL, Plan, Summary
 from nl_spark.solver.problem import Problem, State
 from nl_spark.solver.strategy import minimise
@@ -56,7 +56,7 @@ class Account(NamedTuple):
 
     def plane(self, at: Floats) -> Plane:
         """Shortening the duals into reach shortens the slope too."""
-        gap = self.terms / self.reach + (1 - 1 / self.reach) * self.stake
+        gap = shortened_gap(self.terms, self.stake, self.reach)
         slope = -self.held / self.reach * (np.abs(self.held) > 1e-12 * self.size)
         return Plane(at, self.objective - gap, slope)
 

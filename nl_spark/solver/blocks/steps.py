@@ -57,8 +57,8 @@ def block_solution(plan: Plan, block: Block, state: Any, inbox: Mail) -> Solutio
     work = _opened(Order(plan, state[False].solved), block, state, inbox)
     memory = work.memory
     assert memory.answer is not None
-    piece, k = review.clusters(work, memory.answer.x)
-    label = work.smallest_ids(piece, k)
+    piece, _ = review.clusters(work, memory.answer.x)
+    label = work.smallest_ids(piece)
     if memory.labels is not None:
         label[memory.labels.number] = memory.labels.label
     x = memory.answer.x[work.place]
@@ -92,8 +92,8 @@ def survey(work: Workspace) -> Outline:
     """
     block, rows, memory = work.block, work.rows, work.first_memory()
     work.greet(memory.state.x)
-    cut, (piece, k) = work.cut_with(memory.cut_duals), work.graph.components
-    everywhere, ids = np.ones(len(cut.node), bool), work.smallest_ids(piece, k)
+    cut, piece = work.cut_with(memory.cut_duals), work.graph.components[0]
+    everywhere, ids = np.ones(len(cut.node), bool), work.smallest_ids(piece)
     request = links.request(cut, everywhere, piece, ids, rows.count[:, None])
     work.post.send(links.HUB, "components?", request)
     footprint = Footprint.of(rows.features.shape[1], work.order.plan.loss)

@@ -16,6 +16,7 @@ from nl_spark.solver.blocks.links import Pieces
 from nl_spark.solver.blocks.mail import Post
 from nl_spark.solver.blocks.part import Cut, Part
 from nl_spark.solver.blocks.teams import Level
+from nl_spark.solver.clusters import first_members
 from nl_spark.solver.judge import Judge
 from nl_spark.solver.layout import Layout, lay_out
 from nl_spark.solver.plan import Plan
@@ -86,10 +87,7 @@ class Workspace:
 
     @cached_property
     def layout(self) -> Layout:
-        block = self.block
-        graph = Graph.of(len(block.ids), block.src, block.dst, block.weight)
-        movable = self.order.plan.loss.additive
-        return lay_out(graph, block.features.shape[1]) if movable else Layout(graph)
+        return lay_out(self.block, self.order.plan.loss)
 
     @cached_property
     def place(self) -> Ints:
@@ -188,10 +186,8 @@ class Workspace:
         """Sum a number per cut edge over each node."""
         return np.bincount(self.cut_node[: len(per_edge)], per_edge, self.graph.n) * 1.0
 
-    def smallest_ids(self, piece: Ints, k: int) -> NDArray[Any]:
-        first = np.empty(k, np.int64)
-        first[piece[self.place[::-1]]] = np.arange(len(piece))[::-1]  # the last assignment stays
-        return self.block.ids[first]
+    def smallest_ids(self, piece: Ints) -> NDArray[Any]:
+        return self.block.ids[first_members(piece[self.place])]
 
     def tell_ends(self, x: Floats) -> None:
         self.post.tell(self.block.cut_block, "x", x[self.cut_node])
