@@ -121,6 +121,23 @@ def total(_: Any, chunk: Any) -> Any:
     return types.float64(chunk), emit
 
 
+@intrinsic
+def clip(_: Any, chunk: Any, lower: Any, upper: Any) -> Any:
+    """Return a chunk with each number moved within its bounds."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def within(value: Any, low: Any, high: Any) -> Any:
+            value = builder.select(builder.fcmp_ordered("<", value, low), low, value)
+            return builder.select(builder.fcmp_ordered(">", value, high), high, value)
+
+        if not isinstance(chunk, _Row):
+            return within(*arguments)
+        parts = zip(*(chunk.split(builder, row) for row in arguments), strict=True)
+        return chunk.join(builder, [within(*part) for part in parts])
+
+    return chunk(chunk, chunk, chunk), emit
+
+
 def _define(operation: Any, instruction: str) -> None:
     """Let an operator act on two rows, or on a row and a number."""
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
+from nl_spark.lanes import add, chunks, clip, load, store
 from nl_spark.losses.base import ALL, Costs, Loss, Rows
 from nl_spark.losses.concession import conceded
 from nl_spark.numerics.kinks import Smooth
@@ -33,6 +34,7 @@ class ConstrainedCosts(Costs):
         self.boost, inner.memory, own = np.split(self.memory, [1, 1 + len(inner.memory)])
         #: The last answer, the inner costs' slopes, and the multipliers.
         self.x, self.slope, self.u = own.reshape(3, self.n, self.p)
+        self._box, self._probed = np.array([lower, upper]), np.empty_like(self.x)
         self._calls = self._due = 0
 
     def value(self, x: Floats) -> Floats:
@@ -60,18 +62,14 @@ class ConstrainedCosts(Costs):
         self.project(x, self.curvature)
         self.x[:], sigma = x, self.boost * self.curvature
         for _ in range(3):
-            self.slope += sigma[:, None] * (x - self._inner_prox(sigma))
+            self.slope += sigma[:, None] * (x - self._inner_prox(sigma, np.empty(x.shape)))
         self._calls, self._due, self._marks = 0, 10, (self.x.copy(), self.slope.copy())
 
     def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
-        sigma = self.boost * self.curvature
-        near, total = self._inner_prox(sigma), np.zeros(self.p)
-        _aim(width(self.p), v, rho, sigma, near, self.x, self.slope, self.u, total)
-        lower, upper = self.lower.copy(), self.upper.copy()
-        common = np.clip(total / (rho + sigma).sum(), lower, upper)[self.shared]
-        lower[self.shared] = upper[self.shared] = common
-        _clip(width(self.p), lower, upper, rho, sigma, self.x, self.u)
-        out[:] = self.x
+        sigma, unrolled = self.boost * self.curvature, width(self.p)
+        self._inner_prox(sigma, out)
+        mean = _aim(unrolled, v, rho, sigma, out, self.x, self.slope, self.u)
+        _clip(unrolled, self._box, self.shared, mean, rho, sigma, self.x, self.u, out)
         self._calls += 1
         if self._calls == self._due:
             self._balance(sigma)
@@ -123,10 +121,10 @@ class ConstrainedCosts(Costs):
     def _unconstrained(self) -> Floats:
         return self.inner.minimiser()
 
-    def _inner_prox(self, sigma: Floats) -> Floats:
-        near = np.empty_like(self.x)
-        self.inner.prox(self.x + self.slope / sigma[:, None], sigma, near)
-        return near
+    def _inner_prox(self, sigma: Floats, out: Floats) -> Floats:
+        _probe(width(self.p), self.x, self.slope, sigma, self._probed)
+        self.inner.prox(self._probed, sigma, out)
+        return out
 
     def _balance(self, sigma: Floats) -> None:
         """Move sigma towards where x and the slopes travel equally far in its norm."""
@@ -183,6 +181,15 @@ class _Smooth(Smooth):
 
 
 @kernel
+def _probe(width: tuple[int, ...], x: Floats, slope: Floats, sigma: Floats, out: Floats) -> None:
+    """Find the point whose prox is x, if the slopes are right."""
+    for i in range(len(x)):
+        give = 1 / sigma[i]
+        for k in range(chunks(width, x.shape[1])):
+            store(out, i, k, width, load(x, i, k, width) + give * load(slope, i, k, width))
+
+
+@kernel
 def _aim(
     width: tuple[int, ...],
     v: Floats,
@@ -192,30 +199,43 @@ def _aim(
     x: Floats,
     slope: Floats,
     aim: Floats,
-    total: Floats,
-) -> None:
-    """Move the slopes, and find where x would go without constraints, and the weighted total."""
+) -> Floats:
+    """Move the slopes, and find where x would go without constraints. Returns its weighted mean."""
+    total, mass = np.zeros((1, v.shape[1])), 0.0
     for i in range(len(v)):
-        give = 1 / (rho[i] + sigma[i])
-        for k in range(len(width) or v.shape[1]):
-            slope[i, k] += sigma[i] * (x[i, k] - near[i, k])
-            pull = rho[i] * v[i, k] + sigma[i] * near[i, k] - slope[i, k]
-            aim[i, k] = pull * give
-            total[k] += pull
+        stiff, tight = sigma[i], rho[i]
+        mass += tight + stiff
+        give = 1 / (tight + stiff)
+        for k in range(chunks(width, v.shape[1])):
+            own = load(near, i, k, width)
+            moved = load(slope, i, k, width) + stiff * (load(x, i, k, width) - own)
+            pull = tight * load(v, i, k, width) + stiff * own - moved
+            store(slope, i, k, width, moved)
+            store(aim, i, k, width, pull * give)
+            add(total, 0, k, width, pull)
+    return total[0] / mass
 
 
 @kernel
 def _clip(
     width: tuple[int, ...],
-    lower: Floats,
-    upper: Floats,
+    bounds: Floats,
+    shared: Ints,
+    mean: Floats,
     rho: Floats,
     sigma: Floats,
     x: Floats,
     aim: Floats,
+    out: Floats,
 ) -> None:
-    """Project the aim onto x, and turn it into the multipliers."""
+    """Project the aim, as x and as `out`, and turn it into the multipliers."""
+    box = bounds.copy()  # (2, p)
+    for k in shared:
+        box[0, k] = box[1, k] = min(max(mean[k], bounds[0, k]), bounds[1, k])
     for i in range(len(x)):
-        for k in range(len(width) or x.shape[1]):
-            x[i, k] = min(max(aim[i, k], lower[k]), upper[k])
-            aim[i, k] = (rho[i] + sigma[i]) * (aim[i, k] - x[i, k])
+        for k in range(chunks(width, x.shape[1])):
+            free = load(aim, i, k, width)
+            held = clip(free, load(box, 0, k, width), load(box, 1, k, width))
+            store(x, i, k, width, held)
+            store(out, i, k, width, held)
+            store(aim, i, k, width, (rho[i] + sigma[i]) * (free - held))

@@ -7,6 +7,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
+from nl_spark.lanes import add, chunks, load, store, total
 from nl_spark.losses.base import ALL, Costs, LinearLoss, Rows
 from nl_spark.losses.domains import admit_to_observed, rounding
 from nl_spark.numerics.kinks import Smooth
@@ -61,9 +62,10 @@ class _Costs(Costs, Smooth):
         return self._quadratic(self._mean_error(x), x[:, :-1] - self.best) + self.least
 
     def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
-        own = (a[nodes] for a in (self.rows.mass, self.u, self.mean_label, self.best, self.ridge))
-        axes = (self.first_axis[nodes.start :], self.axes, self.energy)
-        _prox(width(self.p), *own, *axes, v, rho, np.empty(self.p), out)  # type: ignore[call-arg]
+        best, axes, kinds = self._padded
+        own = (a[nodes] for a in (self.rows.mass, self.u, self.mean_label, best, self.ridge))
+        spread = (self.first_axis[nodes.start :], axes, self.energy)
+        _prox(width(self.p), *own, *spread, kinds, v, rho, out)  # type: ignore[call-arg]
 
     def minimiser(self) -> Floats:
         x = np.column_stack([self.best, self.mean_label - dots(self.best, self.u[:, :-1])])
@@ -108,6 +110,13 @@ class _Costs(Costs, Smooth):
         node, offset = node[order], offset[order]
         labels = self.mean_label[node] + dots(offset, self.best[node])
         return Rows(node, self.u[node, :-1] + offset, labels, self.rows.copies, weight[node])
+
+    @cached_property
+    def _padded(self) -> tuple[Floats, Floats, Floats]:
+        """`best` and `axes` as long as x, and two rows that mark its slopes and its intercept."""
+        best, axes = (np.column_stack([a, np.zeros(len(a))]) for a in (self.best, self.axes))
+        intercept = np.arange(self.p) == self.p - 1
+        return best, axes, np.array([~intercept, intercept], float)
 
     @cached_property
     def _hessian(self) -> Floats:
@@ -182,33 +191,35 @@ def _prox(
     first_axis: Ints,
     axes: Floats,
     energy: Floats,
+    kinds: Floats,
     v: Floats,
     rho: Floats,
-    give: Floats,
     out: Floats,
 ) -> None:
     """Solve without the mean's term, then add it by Sherman–Morrison along `give`."""
-    d = (len(width) or v.shape[1]) - 1
+    count, give = chunks(width, v.shape[1]), np.empty((1, v.shape[1]))
     for i in range(len(v)):
         half = rho[i] / 2
-        soft = 1 / (half + ridge[i])
-        for k in range(d):
-            out[i, k] = best[i, k] + half * soft * (v[i, k] - best[i, k])
-            give[k] = soft * u[i, k]
+        soft, loose = 1 / (half + ridge[i]), 1 / half
+        for k in range(count):
+            yields = soft * load(kinds, 0, k, width) + loose * load(kinds, 1, k, width)
+            start = load(best, i, k, width)
+            store(out, i, k, width, start + half * yields * (load(v, i, k, width) - start))
+            store(give, 0, k, width, yields * load(u, i, k, width))
         for a in range(first_axis[i], first_axis[i + 1]):
             stiffer = soft * energy[a] / (half + ridge[i] + energy[a])
             v_along, u_along = 0.0, 0.0
-            for k in range(d):
-                v_along += axes[a, k] * (v[i, k] - best[i, k])
-                u_along += axes[a, k] * u[i, k]
-            for k in range(d):
-                out[i, k] -= half * stiffer * v_along * axes[a, k]
-                give[k] -= stiffer * u_along * axes[a, k]
-        error, compliance = v[i, d] - mean_label[i], 1 / half
-        for k in range(d):
-            error += u[i, k] * out[i, k]
-            compliance += u[i, k] * give[k]
+            for k in range(count):
+                axis = load(axes, a, k, width)
+                v_along += total(axis * (load(v, i, k, width) - load(best, i, k, width)))
+                u_along += total(axis * load(u, i, k, width))
+            for k in range(count):
+                add(out, i, k, width, -half * stiffer * v_along * load(axes, a, k, width))
+                add(give, 0, k, width, -stiffer * u_along * load(axes, a, k, width))
+        error, compliance = -mean_label[i], 0.0
+        for k in range(count):
+            error += total(load(u, i, k, width) * load(out, i, k, width))
+            compliance += total(load(u, i, k, width) * load(give, 0, k, width))
         force = mass[i] * error / (1 + mass[i] * compliance)
-        for k in range(d):
-            out[i, k] -= force * give[k]
-        out[i, d] = v[i, d] - force / half
+        for k in range(count):
+            add(out, i, k, width, -force * load(give, 0, k, width))
