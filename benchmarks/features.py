@@ -3,6 +3,8 @@
     python benchmarks/features.py 1000 [arrays] [estimator] [job] [--skip choose path]
 
 The estimator's times leave out the start of Spark; the job's are those of the whole process.
+Fits on Spark include the graph. A job's fit includes saving, its predict loading, and its
+report a fit.
 """
 
 import argparse
@@ -46,6 +48,7 @@ def arrays(nodes: str, new: str, _: Path) -> Steps:
 def estimator(nodes: str, new: str, folder: Path) -> Steps:
     from nl_spark import NetworkLasso, NetworkLassoModel, report
     from nl_spark.cli.session import spark_session
+    from nl_spark.distributed.geometry.neighbours import neighbour_graph
 
     def computed(frame) -> None:
         frame.write.format("noop").mode("overwrite").save()
@@ -55,6 +58,9 @@ def estimator(nodes: str, new: str, folder: Path) -> Steps:
         places = dict(latitudeCol="latitude", longitudeCol="longitude")
         lasso = NetworkLasso(featuresCols=FEATURES, labelCol="price", **places)
         lasso.fit(table.limit(100), {lasso.lam: 1.0})  # starts the workers
+        points = table.selectExpr("id", "array(latitude, longitude) as point")
+        rule = dict(spherical=True, weighting="inverse")
+        yield "graph", lambda: computed(neighbour_graph(points, 10, **rule)[0])
         yield "fit", lambda: made.update(model=lasso.fit(table, {lasso.lam: LAMBDAS[1]}))
         yield "path", lambda: lasso.path(table, lams=LAMBDAS)
         yield "choose", lambda: lasso.fit(table)
@@ -72,6 +78,10 @@ def job(nodes: str, new: str, folder: Path) -> Steps:
     problem = ["--nodes", nodes, "--latitude", "latitude", "--longitude", "longitude"]
     problem += ["--features", ",".join(FEATURES), "--label", "price"]
     yield "fit", run("fit", "fit", *problem, "--lambda", LAMBDAS[1])
+    yield (
+        "report",
+        run("fit", "shown", *problem, "--lambda", LAMBDAS[1], "--report", folder / "r.html"),
+    )
     yield "path", run("path", "path", *problem, "--lambdas", ",".join(map(str, LAMBDAS)))
     yield "choose", run("fit", "chosen", *problem)
     yield "predict", run("predict", "new", "--model", folder / "fit", "--nodes", new)
@@ -82,7 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nodes", type=int)
     parser.add_argument("interfaces", nargs="*", default=list(interfaces))
-    parser.add_argument("--skip", nargs="+", default=[], choices=["path", "choose"])
+    parser.add_argument("--skip", nargs="+", default=[], choices=["path", "choose", "report"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder, n = Path(name), arguments.nodes

@@ -15,7 +15,7 @@ class ConvergenceWarning(UserWarning):
 
 
 def few(offenders: Iterable[object]) -> str:
-    """List the first few offenders for a message. Text is quoted, so it stays on one line."""
+    """List the first few offenders, each once. Text is quoted, so it stays on one line."""
     first = list(islice(offenders, SHOWN + 1))
     shown = [repr(str(item)) if isinstance(item, str) else str(item) for item in first[:SHOWN]]
-    return ", ".join(shown + ["..."] * (len(first) > SHOWN))
+    return ", ".join([*dict.fromkeys(shown), *["..."] * (len(first) > SHOWN)])

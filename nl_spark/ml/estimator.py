@@ -181,6 +181,9 @@ class NetworkLasso(Estimator[NetworkLassoModel], Settings, MLReadable, MLWritabl
             raise InputError(
                 "give either edges, or the columns to build a graph from: latitude and longitude, "
                 "coordinates, or time"
+                if edges is None
+                else f"give either edges or {few(selection.place_columns)} to build a graph from, "
+                "not both"
             )
         graph = self._geometry(selection) if edges is None else edges
         if earlier is None:
@@ -221,7 +224,7 @@ def _check_warm_start(earlier: NetworkLassoModel, problem: Problem, loss: Loss) 
     if renamed or (old.width, earlier._predictor.linear) != (packer.width, loss.linear):
         raise InputError(
             f"the warm start was fitted on {old.width} feature(s) for an x of ({few(before)}), "
-            f"and this fit has {packer.width} for ({few(now)})"
+            f"and this fit has {packer.width} for ({few(now)}); fit once without it"
         )
     if (old.scales is None) != (packer.scales is None):
         was = "without" if old.scales is None else "with"

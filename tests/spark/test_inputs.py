@@ -61,7 +61,12 @@ BAD = [
     ({"combine": "first"}, "combine must be one of"),
     ({"blocks": 0}, "blocks must be from 1"),
     ({"edges": None}, "give either edges"),
-    ({"timeCol": "a"}, "give either edges"),
+    ({"timeCol": "a"}, "give either edges or 'a' .* not both"),
+    (
+        placed("(1, null, 7, 'p'), (2, null, 7, 'p'), (3, 1d, 7, 'q')", timeCol="u", keyCol="v")
+        | {"columns": "n, a, u, v"},
+        r"'a' .*null.* where \['u', 'v'\] is \[7.0, 'p'\]$",
+    ),
     ({"latitudeCol": "a"}, "needs a longitude"),
 ]
 

@@ -114,7 +114,9 @@ class Columns:
             self.frame = self.frame.withColumn(alias, dense)
         elif not (isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.NumericType)):
             raise self._wrong_type(names[0], "numbers, arrays of numbers or ML vectors")
-        return f"cast({alias} as array<double>)", source
+        elif not isinstance(kind.elementType, T.DoubleType):  # an idle cast makes Spark warn
+            alias = f"cast({alias} as array<double>)"
+        return alias, source
 
     def time(self, name: str) -> str:
         """A number as it is, or a date or a timestamp as seconds since 1970."""

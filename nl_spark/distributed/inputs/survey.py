@@ -169,10 +169,16 @@ class Surveyor:
             raise InputError(f"column {column!r} holds {fault}, {self._where(rows.filter(bad))}")
 
     def _where(self, rows: pa.Table) -> str:
-        """Name rows by id, or by position where the ids are ours and would mean nothing."""
-        if self.selection.id is None:
-            return f"at position {few(rows['point'].slice(0, SHOWN + 1).to_pylist())}"
-        return f"at id {few(pc.unique(rows['id']).slice(0, SHOWN + 1).to_pylist())}"
+        """Name rows by id, or by place where the ids are ours and would mean nothing."""
+        selection, first = self.selection, rows.slice(0, SHOWN + 1)
+        if selection.id is not None:
+            return f"at id {few(pc.unique(rows['id']).slice(0, SHOWN + 1).to_pylist())}"
+        places = first["point"].to_pylist()
+        if selection.key is not None:
+            places = [
+                [*time, key] for time, key in zip(places, first["key"].to_pylist(), strict=True)
+            ]
+        return f"where {selection.place_columns} is {few(places)}"
 
 
 def _unusable(values: Floats) -> Mask:
