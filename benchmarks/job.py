@@ -19,7 +19,7 @@ from pathlib import Path
 import pandas as pd
 from scipy import sparse
 
-from nl_spark.cli.embedded import LOOPBACK, embedded_settings
+from nl_spark.cli.embedded import LOOPBACK, QUICK_START, embedded_settings
 from nl_spark.graphs import neighbour_graph
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -54,6 +54,7 @@ def write_inputs(folder: Path, kind: str) -> tuple[Path, Path]:
 
 def seconds(arguments: list[object]) -> float:
     environment = os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": LOOPBACK}
+    environment["SPARK_SUBMIT_OPTS"] = QUICK_START  # as the job chooses for files this small
     command = [sys.executable, *map(str, arguments)]
     started = time.perf_counter()
     run = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from nl_spark.cli.arguments import names_a_table, parse
+from nl_spark.cli.arguments import inputs, names_a_table, parse
 from nl_spark.cli.failures import EXIT_CODES, SetupError
 from nl_spark.errors import ConvergenceWarning
 
@@ -34,7 +34,8 @@ def _run(argv: Sequence[str] | None) -> None:
         # Imported late, so that --help and a wrong flag are answered at once.
         from nl_spark.cli.session import spark_session
 
-        with spark_session(dict(args.conf), catalog=names_a_table(args)) as spark:
+        settings, catalog = dict(args.conf), names_a_table(args)
+        with spark_session(settings, catalog=catalog, inputs=inputs(args)) as spark:
             from nl_spark.cli import commands
 
             getattr(commands, args.command)(spark, args)

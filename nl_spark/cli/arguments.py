@@ -11,7 +11,7 @@ from nl_spark.cli.configuration import flags_in
 from nl_spark.errors import InputError
 
 TABLE = "table:"  # Before a name, in place of a path.
-PLACES = ("nodes", "edges", "model", "warm_start", "checkpoint", "output")
+INPUTS = ("nodes", "edges", "model", "warm_start")
 RIVALS = ({"--lambda", "--clusters"}, {"--lambdas", "--growth"})
 
 
@@ -35,8 +35,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+def inputs(args: argparse.Namespace) -> list[str]:
+    return [place for flag in INPUTS if (place := getattr(args, flag, None))]
+
+
 def names_a_table(args: argparse.Namespace) -> bool:
-    return any((getattr(args, place, None) or "").startswith(TABLE) for place in PLACES)
+    return any(
+        place.startswith(TABLE) for place in [*inputs(args), args.checkpoint or "", args.output]
+    )
 
 
 def _flag(word: str) -> str:

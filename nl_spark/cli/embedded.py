@@ -5,8 +5,9 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate, chain
 from pathlib import Path
 
 from pyspark.sql import SparkSession
@@ -17,6 +18,9 @@ log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 CATALOG, WAREHOUSE = "spark.sql.catalogImplementation", "spark.sql.warehouse.dir"
+#: Up to this many bytes of input, a job is over before the JVM's optimising compiler pays off.
+SMALL = 5_000_000
+QUICK_START = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
 
 
 def embedded_settings(scratch: Path) -> dict[str, str]:
@@ -41,10 +45,14 @@ def embedded_settings(scratch: Path) -> dict[str, str]:
 
 @contextmanager
 def embedded(
-    start: Callable[[Mapping[str, str]], SparkSession], settings: Mapping[str, str]
+    start: Callable[[Mapping[str, str]], SparkSession],
+    settings: Mapping[str, str],
+    inputs: Sequence[str],
 ) -> Iterator[SparkSession]:
     """Run Spark on loopback. What it prints goes to a file, kept after an unexpected error."""
     os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP=LOOPBACK)
+    if are_small(inputs):  # The user's own options come later, and so prevail.
+        os.environ["SPARK_SUBMIT_OPTS"] = f"{QUICK_START} {os.getenv('SPARK_SUBMIT_OPTS', '')}"
     scratch = Path(tempfile.mkdtemp(prefix="nl-spark-"))
     spark_log = scratch / "spark.log"
     defaults = embedded_settings(scratch)
@@ -64,6 +72,15 @@ def embedded(
             log.error("Spark's own log is in %s", spark_log)
         else:
             shutil.rmtree(scratch, ignore_errors=True)
+
+
+def are_small(paths: Sequence[str]) -> bool:
+    """Whether these are known to be local files or folders that hold little."""
+    files = (file for path in map(Path, paths) for file in chain([path], path.rglob("*")))
+    with suppress(OSError, ValueError):
+        sizes = accumulate(file.stat().st_size for file in files)
+        return bool(paths) and all(total <= SMALL for total in sizes)
+    return False
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from nl_spark.cli.arguments import INPUTS
 from nl_spark.cli.failures import ConflictError
 from nl_spark.cli.locations import default_file_system, locate, resolve
 from nl_spark.cli.publishing import load_model, output_at
@@ -30,7 +31,7 @@ class Files:
         default = default_file_system(spark)
         self.places = {
             flag: resolve(text, default)
-            for flag in ("nodes", "edges", "model", "warm_start", "checkpoint")
+            for flag in (*INPUTS, "checkpoint")
             if (text := getattr(args, flag, None)) is not None
         }
         self.output = output_at(spark, resolve(args.output, default), args.output_format)

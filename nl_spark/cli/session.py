@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -23,10 +23,13 @@ SUBMITTED = "PYSPARK_GATEWAY_PORT"  # Set by spark-submit.
 
 
 @contextmanager
-def spark_session(settings: Mapping[str, str], *, catalog: bool = False) -> Iterator[SparkSession]:
+def spark_session(
+    settings: Mapping[str, str], *, catalog: bool = False, inputs: Sequence[str] = ()
+) -> Iterator[SparkSession]:
     """Yield a session. One that was running already is neither changed nor stopped.
 
-    With `catalog`, a new one gets the lasting catalog that Spark's own shells have.
+    With `catalog`, a new one gets the lasting catalog that Spark's own shells have. An embedded one
+    is tuned to the size of the `inputs`.
     """
     remote = "SPARK_REMOTE" in os.environ or "spark.remote" in settings
     lasting = {CATALOG: "hive"} if catalog and not remote else {}
@@ -39,7 +42,7 @@ def spark_session(settings: Mapping[str, str], *, catalog: bool = False) -> Iter
             _hide_spark_info_lines(spark)
             yield spark
     else:
-        with embedded(_start, {**lasting, **settings}) as spark:
+        with embedded(_start, {**lasting, **settings}, inputs) as spark:
             yield spark
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from nl_spark.cli.embedded import SMALL, are_small
 from nl_spark.cli.failures import SetupError
 from nl_spark.cli.session import SUBMITTED, check_java, cluster_is_configured, spark_session
 
@@ -38,6 +39,16 @@ def test_a_running_session_is_neither_changed_nor_stopped(spark):
     with spark_session({"spark.sql.shuffle.partitions": "77"}) as session:
         assert session.conf.get("spark.sql.shuffle.partitions") == partitions
     assert spark.range(3).count() == 3
+
+
+def test_only_inputs_known_to_be_small_get_the_quick_jvm(write, tmp_path):
+    file, half = str(write("few.csv", "id\n1\n")), "0" * (SMALL // 2)
+    write("folder/a/part", half)
+    assert are_small([file, str(tmp_path / "folder")])
+    write("folder/b/part", half)
+    for other in (str(tmp_path / "folder"), "table:sales", "s3a://bucket/x", f"{tmp_path}/*.csv"):
+        assert not are_small([file, other])
+    assert not are_small([])
 
 
 def test_an_old_java_is_named(monkeypatch, write, tmp_path):

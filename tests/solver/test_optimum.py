@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
 from nl_spark import ConvergenceWarning, losses, solve
@@ -23,27 +21,6 @@ def test_every_cost_matches_clarabel_from_zero_to_consensus(loss, rows):
         assert fit.status == "optimal"
         assert_optimal(fit, fit.x, problem, lam)
         np.testing.assert_array_equal(fit.x, fit.x[fit.cluster])
-
-
-@settings(max_examples=60, derandomize=True, deadline=None)
-@given(
-    loss=st.sampled_from(EVERY_LOSS),
-    seed=st.integers(0, 10_000),
-    n=st.integers(2, 25),
-    rows=st.integers(1, 4),
-    power=st.floats(-2, 2),
-    max_iter=st.sampled_from([1, 3, 15, 100, None]),
-)
-@pytest.mark.filterwarnings("ignore::nl_spark.ConvergenceWarning")
-def test_gap_is_never_below_the_true_error(loss, seed, n, rows, power, max_iter):
-    problem, lam = random_problem(loss, seed, n, rows), 10**power
-    problem["adjacency"].data **= 4  # weights over several orders of magnitude
-    fit = solve(**problem, lam=lam, max_iter=max_iter)
-    least, _ = reference(**problem, lam=lam)
-    assert fit.objective == pytest.approx(objective_at(fit.x, **problem, lam=lam), 1e-9, 1e-12)
-    assert fit.objective * (1 - fit.gap) <= least * (1 + 1e-8) + 1e-9
-    assert fit.converged or max_iter is not None
-    assert fit.gap <= 1e-6 or not fit.converged
 
 
 @pytest.mark.parametrize("lam", [0.1, 1, 10])

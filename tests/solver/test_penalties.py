@@ -35,23 +35,30 @@ def test_every_cost_with_every_convex_penalty_matches_clarabel(loss, penalty):
         assert_optimal(fit, fit.x, written, lam)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=120, derandomize=True, deadline=None)
 @given(
     loss=st.sampled_from(EVERY_LOSS),
-    penalty=st.sampled_from(PENALTIES[1:]),
+    penalty=st.sampled_from(PENALTIES[:1] * 2 + PENALTIES),
     seed=st.integers(0, 10_000),
     n=st.integers(2, 25),
+    rows=st.integers(1, 4),
+    rough=st.booleans(),
     power=st.floats(-2, 2),
     max_iter=st.sampled_from([1, 3, 15, 100, None]),
 )
 @pytest.mark.filterwarnings("ignore::nl_spark.ConvergenceWarning")
-def test_gap_is_never_below_the_true_error(loss, penalty, seed, n, power, max_iter):
-    problem, lam = {**weighted(random_problem(loss, seed, n)), "penalty": penalty}, 10**power
+def test_gap_is_never_below_the_true_error(loss, penalty, seed, n, rows, rough, power, max_iter):
+    problem, lam = {**random_problem(loss, seed, n, rows), "penalty": penalty}, 10**power
+    if rough:
+        problem["adjacency"].data **= 4  # edge weights over several orders of magnitude
+    else:
+        problem = weighted(problem)
     fit = solve(**problem, lam=lam, max_iter=max_iter)
     least, _ = reference(**problem, lam=lam)
     assert fit.objective == pytest.approx(objective_at(fit.x, **problem, lam=lam), 1e-9, 1e-12)
     assert fit.objective * (1 - fit.gap) <= least * (1 + 1e-8) + 1e-9
     assert fit.converged or max_iter is not None
+    assert fit.gap <= 1e-6 or not fit.converged
 
 
 @pytest.mark.parametrize("lam", [0.2, 3])

@@ -10,8 +10,8 @@ from nl_spark._typing import Floats, Ints
 from nl_spark.losses import Rows
 from nl_spark.numerics.network import Graph
 from nl_spark.solver.blocks.anchored import Anchored
-from nl_spark.solver.certificate import restore_pinned
 from nl_spark.solver.problem import Outcome, Problem, State
+from nl_spark.solver.rerouting import restore_pinned
 from nl_spark.vectors import ratio, sums
 
 #: `Order.minimise`.

@@ -19,8 +19,8 @@ from nl_spark.solver.blocks.links import pair_up
 from nl_spark.solver.blocks.mail import Post
 from nl_spark.solver.blocks.part import Cut, Part
 from nl_spark.solver.blocks.workspace import Order
-from nl_spark.solver.certificate import admissible_duals
 from nl_spark.solver.problem import Landscape, Outcome, Problem, State
+from nl_spark.solver.rerouting import admissible_duals
 
 
 def ascend(level: int, order: Order, post: Post) -> int:
