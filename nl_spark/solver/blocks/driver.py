@@ -198,11 +198,11 @@ class Driver:
         if not self.history or self.history[-1][0] < self.rounds:
             self.history += [] if gap is None else [(self.rounds, gap)]
             progress.report(order.lam, self.iterations, gap, order.goal, round=self.rounds)
-            seconds, shown = (
-                time.monotonic() - self.started,
-                "unknown" if gap is None else f"{gap:.1e}",
+            shown = "unknown" if gap is None else f"{gap:.1e}"
+            log.info(
+                "lambda %g, round %d: gap %s of %g, %.1f s",
+                *(order.lam, self.rounds, shown, order.goal, time.monotonic() - self.started),
             )
-            log.info("lambda %g, round %d: gap %s, %.1f s", order.lam, self.rounds, shown, seconds)
         return totals
 
     def _round(self, act: Callable[[Workspace], Any]) -> list[Any]:
