@@ -115,3 +115,10 @@ def _sort(group: Ints, place: Ints, order: Ints) -> None:
     for i in range(len(group)):
         order[place[group[i]]] = i
         place[group[i]] += 1
+
+
+def plus_diagonal(blocks: Floats, diagonal: Floats) -> Floats:
+    """Add (n, p) or (n, 1) to the diagonals of (n, p, p), with no second array of that size."""
+    added = np.array(blocks, order="C")
+    np.einsum("ikk->ik", added)[:] += diagonal
+    return added

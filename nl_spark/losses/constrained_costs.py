@@ -16,7 +16,7 @@ from nl_spark.lanes import add, chunks, clip, load, store
 from nl_spark.losses.base import ALL, Costs, Loss, Rows
 from nl_spark.losses.concession import conceded
 from nl_spark.numerics.kinks import Smooth
-from nl_spark.vectors import dots, means, medians, ratio
+from nl_spark.vectors import dots, means, medians, plus_diagonal, ratio
 
 
 class ConstrainedCosts(Costs):
@@ -153,7 +153,7 @@ class _Smooth(Smooth):
         beyond = self._beyond(at)
         spring = ((beyond != 0) | self.costs.fixed) * self.stiffness / level
         self._expansion = gradient, hessian, beyond, spring
-        return gradient + spring * beyond, hessian + spring[:, None] * np.eye(self.costs.p)
+        return gradient + spring * beyond, plus_diagonal(hessian, spring)
 
     def surplus(self, at: Floats, level: float, length: Floats) -> float:
         assert self.stiffness is not None

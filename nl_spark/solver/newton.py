@@ -12,7 +12,7 @@ from nl_spark.numerics.kinks import Smooth, near
 from nl_spark.numerics.linear import Multigrid, Pattern, System, conjugate_gradients, eliminate
 from nl_spark.numerics.linear.bordered import Solve, solve_bordered
 from nl_spark.solver.problem import Problem, State
-from nl_spark.vectors import norms
+from nl_spark.vectors import norms, plus_diagonal
 
 MOST_STEPS = 150
 FIRST_LEVEL = 0.03
@@ -65,9 +65,9 @@ class Newton:
         gradient, hessian = self.nodes.expand(x, self.level, land.length)
         slope, stiffness = self.edges.expand(self._differences, self.level, self.length)
         # A trace of curvature keeps x in place along directions that nothing determines.
-        trace = (1e-9 * self.level * land.stiffness)[:, None, None] * np.eye(x.shape[1])
+        hessian = plus_diagonal(hessian, 1e-9 * self.level * land.stiffness[:, None])
         descent = graph.inflow(slope) - gradient
-        step, iterations = self._solve(System(graph, hessian + trace, stiffness), descent, most)
+        step, iterations = self._solve(System(graph, hessian, stiffness), descent, most)
         gain = float(np.vdot(descent, step))
         share = self._move(step, gain)
         self.nodes.advance(step)

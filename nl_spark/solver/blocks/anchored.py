@@ -5,7 +5,7 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.losses.base import ALL, Costs
 from nl_spark.numerics.kinks import Smooth
-from nl_spark.vectors import dots, means, ratio, sums, totals
+from nl_spark.vectors import dots, means, plus_diagonal, ratio, sums, totals
 
 
 class Anchored(Costs):
@@ -90,8 +90,9 @@ class _Smooth(Smooth):
 
     def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
         gradient, hessian = self.inner.expand(at, level, length)
-        springs = self.costs.stiffness[:, None, None] * np.eye(self.costs.p)
-        return gradient - self.costs.inflow(at), hessian + springs
+        return gradient - self.costs.inflow(at), plus_diagonal(
+            hessian, self.costs.stiffness[:, None]
+        )
 
     def surplus(self, at: Floats, level: float, length: Floats) -> float:
         return self.inner.surplus(at, level, length)
