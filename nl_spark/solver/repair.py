@@ -8,6 +8,7 @@ import numpy as np
 
 from nl_spark.numerics.linear import Multigrid, System, conjugate_gradients
 from nl_spark.solver.problem import Problem, State
+from nl_spark.vectors import plus_diagonal
 
 #: Past this p the blocks cost more than the sweeps that they save.
 MOST_ENTRIES = 6
@@ -20,7 +21,7 @@ def repair_duals(problem: Problem, state: State) -> None:
     if smooth is None or smooth.kinked:
         return
     gradient, hessian = smooth.expand(state.x, 0.0, land.length)
-    hessian = hessian + 1e-9 * land.stiffness[:, None, None] * np.eye(p)
+    hessian = plus_diagonal(hessian, 1e-9 * land.stiffness[:, None])
     rigid = (graph.lengths(state.x) == 0) * graph.weight / (1e-6 * land.length.take(graph.src))
     reach = problem.penalty.confine(graph, state.y)
     for _ in range(2):  # the second pass reroutes what the first could not fit into the balls

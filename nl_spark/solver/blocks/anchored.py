@@ -90,9 +90,8 @@ class _Smooth(Smooth):
 
     def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
         gradient, hessian = self.inner.expand(at, level, length)
-        return gradient - self.costs.inflow(at), plus_diagonal(
-            hessian, self.costs.stiffness[:, None]
-        )
+        springs = self.costs.stiffness[:, None]
+        return gradient - self.costs.inflow(at), plus_diagonal(hessian, springs)
 
     def surplus(self, at: Floats, level: float, length: Floats) -> float:
         return self.inner.surplus(at, level, length)
