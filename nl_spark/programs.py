@@ -1,12 +1,19 @@
 """What users' own costs and penalties both need: CVXPY, and a test of a prox."""
 
 import warnings
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from nl_spark._typing import Floats, Mask
 from nl_spark.errors import InputError
+
+# Spark's jar is on a worker's path, and has a folder google/protobuf. CVXPY 1.10 finds that, and
+# fails to load unless its parent has been imported. A user's function may load it on arrival.
+with suppress(ImportError):
+    import_module("google")
 
 # ADMM cannot be more accurate than its steps, and Clarabel's defaults leave x loose by 1e-4.
 _ACCURATE = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}

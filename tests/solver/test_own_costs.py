@@ -1,5 +1,10 @@
 """Costs that users write: in CVXPY, or as a prox."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -112,3 +117,20 @@ def test_a_faulty_cvxpy_cost_is_named(cost, message):
 def test_a_faulty_prox_is_named(value, prox, message):
     with pytest.raises(InputError, match=message):
         solve(losses.Prox(value, prox), chain(3), [1, -1, 1], lam=0.1)
+
+
+def test_cvxpy_loads_in_a_spark_worker_that_has_no_protobuf(tmp_path):
+    """Such a worker has Spark's own jar on its path, and that holds a folder google/protobuf."""
+    libraries = Path(cp.__file__).parents[1]
+    for entry in libraries.iterdir():
+        if entry.name != "google":
+            (tmp_path / entry.name).symlink_to(entry)
+    (jar,) = libraries.glob("pyspark/jars/spark-core_*.jar")
+    path = os.pathsep.join(map(str, [Path(__file__).parents[2], jar, tmp_path]))
+    run = subprocess.run(
+        [sys.executable, "-S", "-c", "import nl_spark.losses, cvxpy"],
+        env=os.environ | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stderr
