@@ -115,6 +115,10 @@ class Costs(ABC):
     def minimiser(self) -> Floats:
         """Return each node's own best x. An approximation will do: the solver refines it."""
 
+    def noise(self, x: Floats) -> Floats | float:
+        """Return how far from each node's `minimiser` x that of an equal optimum may fall."""
+        return 0.0
+
     @property
     def work(self) -> float:
         """How many edge updates take about as long as one prox of all nodes."""

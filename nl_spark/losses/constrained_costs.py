@@ -51,6 +51,9 @@ class ConstrainedCosts(Costs):
         self.project(self.x, self.rows.mass)
         return self.x.copy()
 
+    def noise(self, x: Floats) -> Floats | float:
+        return self.inner.noise(x)
+
     def project(self, x: Floats, weight: Floats) -> None:
         """Move x in place to the nearest feasible point, with this weight for each node."""
         if len(self.shared):

@@ -88,6 +88,12 @@ class _Costs(Costs):
             x[i] = self._solve(i, x[i], 0.0)
         return x
 
+    def noise(self, x: Floats) -> Floats:
+        """Clarabel's tolerances are relative for large numbers, and absolute for small ones."""
+        data = [a for a in (self.rows.features, self.rows.labels) if a is not None and a.any()]
+        unit = min([1.0, *(np.abs(a).max() for a in data)])
+        return 1e-10 * (np.abs(x).max(axis=1) + unit)
+
     def _solve(self, i: int, v: Floats, rho: float) -> Floats:
         program = self._program(i)
         status = program.solve(v, rho)

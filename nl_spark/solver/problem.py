@@ -105,6 +105,7 @@ class Landscape:
         graph = self.graph
         host, distance = np.arange(graph.n), np.zeros(graph.n)
         _pick_hosts(graph.src, graph.dst, graph.lengths(self.alone), host, distance)
+        distance[distance <= self.costs.noise(self.alone)] = 0  # as between nodes on one bound
         return distance, self.costs.value(self.alone.take(host, axis=0)) - self.cost_alone
 
     def _typical(self, values: Floats) -> Floats:

@@ -134,3 +134,16 @@ def test_cvxpy_loads_in_a_spark_worker_that_has_no_protobuf(tmp_path):
         text=True,
     )
     assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize(("bound", "free"), [(4, 0), (0, 0), (0.3, 2)])
+def test_a_cvxpy_cost_converges_with_most_nodes_on_their_bound(bound, free):
+    data = bound + np.random.default_rng(0).uniform(0.2, 2, (12, 1))
+    data[:free] -= 5
+    capped = losses.Cvxpy(lambda x, a: (cp.sum_squares(x - a[0]) / 2, [x <= bound]))
+    fit = solve(capped, chain(12), data, lam=0.1, max_iter=400)
+    x = cp.Variable(12)
+    total = cp.sum_squares(x - data[:, 0]) / 2 + 0.1 * cp.norm1(cp.diff(x))
+    cp.Problem(cp.Minimize(total), [x <= bound]).solve(cp.CLARABEL)
+    assert fit.status == "residuals"
+    np.testing.assert_allclose(fit.x[:, 0], x.value, atol=1e-5)
