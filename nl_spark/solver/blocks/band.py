@@ -70,7 +70,7 @@ def condense(
     """
     footprint, graph = Footprint.of(part.rows.features.shape[1], loss), part.graph
     load = footprint.loads(graph, part.rows.count, part.cut.node)
-    boundary = np.bincount(part.cut.node, minlength=graph.n) > 0
+    boundary = part.boundary
     size = max(load.sum(), SMALL * load.mean(), SHALLOW * load[boundary].sum()) if graph.n else 0
     room = min(allowance, overlap * size)
     core = _with_unobserved(part, boundary)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nl_spark._typing import Floats, Ints
+from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.losses import Rows
 from nl_spark.numerics.network import Graph
 from nl_spark.solver.blocks.anchored import Anchored
@@ -45,6 +45,11 @@ class Part:
     stiffness: Floats
     anchor: Floats
 
+    @property
+    def boundary(self) -> Mask:
+        """The nodes that have a cut edge."""
+        return np.bincount(self.cut.node, minlength=self.graph.n) > 0
+
     def held(self, problem: Problem) -> Anchored:
         """Return the costs with the springs, and with the flows over the cut.
 
@@ -66,8 +71,8 @@ class Part:
     def restore_flows(self, problem: Problem, agreed: Floats) -> None:
         """Go back to the `agreed` duals where a solve has unbalanced the boundary."""
         if problem.has_gap:
-            boundary = np.bincount(self.cut.node, minlength=self.graph.n) > 0
-            restore_pinned(problem, self.state.y, agreed, self.cut.inflow(self.graph.n), boundary)
+            inflow = self.cut.inflow(self.graph.n)
+            restore_pinned(problem, self.state.y, agreed, inflow, self.boundary)
 
     def reconcile(self, agreed: Floats, band: Ints) -> Floats:
         """Return the state's x, but the `agreed` one in the band and in clusters that reach it."""

@@ -127,7 +127,7 @@ class Seam:
                 inflow = part.stiffness[:, None] * (part.anchor - outcome.x)
                 inflow += part.cut.inflow(part.graph.n)
             inflow += part.graph.inflow(part.state.y)
-            pinned = (part.stiffness > 0) | (np.bincount(part.cut.node, minlength=part.graph.n) > 0)
+            pinned = (part.stiffness > 0) | part.boundary
             if repaired := admissible_duals(problem, part.state.y, inflow, pinned):
                 part.state.y = repaired.y
         self.accuracy = outcome.accuracy(order.tol)
