@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from pyspark.sql import DataFrame
 
+from nl_spark.distributed.checkpoints.keep import Keeper
 from nl_spark.distributed.tasks import Batches
 
 # The senders that are no block's index.
@@ -35,7 +36,10 @@ class Depot(Protocol):
         """Run a writer on each partition, and keep what it sends as a new item."""
 
     def adopt(self, run: str, parcels: list[Parcel]) -> list[Parcel]:
-        """Copy parcels of another run, which may go on. Raise if any is missing or incomplete."""
+        """Copy parcels of another run, which may go on. Raise if any is missing or incomplete.
+
+        The copies keep the parcels' order, which alone tells the calls of `set_aside` apart.
+        """
 
     def discard(self, parcels: list[Parcel], kept: list[Parcel]) -> None:
         """Free parcels, but none of the kept ones, which may share an item with them."""
@@ -53,3 +57,9 @@ def by_receiver(parcels: list[Parcel]) -> dict[int, list[Parcel]]:
 
 def items_of(parcels: Iterable[Parcel]) -> set[str]:
     return {parcel.item for parcel in parcels}
+
+
+def renamed(parcels: list[Parcel], keeper: Keeper) -> tuple[dict[str, str], list[Parcel]]:
+    """A new item for each of another run's, and the parcels, in order, as they will lie there."""
+    items = {item: keeper.new_item("round") for item in sorted(items_of(parcels))}
+    return items, [parcel._replace(item=items[parcel.item]) for parcel in parcels]

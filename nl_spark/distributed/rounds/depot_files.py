@@ -27,6 +27,7 @@ from nl_spark.distributed.rounds.depot import (
     Writer,
     by_receiver,
     items_of,
+    renamed,
 )
 from nl_spark.distributed.tasks import Batches, gather
 
@@ -52,10 +53,9 @@ class FileDepot:
         return [receipt for task in receipts for receipt in task]
 
     def adopt(self, run: str, parcels: list[Parcel]) -> list[Parcel]:
-        items = {item: self._keeper.new_item("round") for item in items_of(parcels)}
+        items, copies = renamed(parcels, self._keeper)
         for item in items.values():
             self._store.make(self._keeper.run, item)
-        copies = [parcel._replace(item=items[parcel.item]) for parcel in parcels]
         for parcel, copy in zip(parcels, copies, strict=True):
             source, target = _path(self._store.root / run, parcel), _path(self._folder, copy)
             try:

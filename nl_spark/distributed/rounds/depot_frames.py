@@ -26,6 +26,7 @@ from nl_spark.distributed.rounds.depot import (
     Writer,
     by_receiver,
     items_of,
+    renamed,
 )
 from nl_spark.distributed.tasks import Batches, byte_rows, note_batch, read_notes, run_tasks
 
@@ -74,16 +75,14 @@ class FrameDepot:
 
     def adopt(self, run: str, parcels: list[Parcel]) -> list[Parcel]:
         assert self._keeper.store is not None
-        copies = []
-        for theirs in items_of(parcels):
-            item = self._keeper.new_item("round")
-            wanted = [parcel._replace(item=item) for parcel in parcels if parcel.item == theirs]
+        items, copies = renamed(parcels, self._keeper)
+        for theirs, item in items.items():
+            wanted = [copy for copy in copies if copy.item == item]
             source = self._keeper.store.read(run, theirs, from_arrow_schema(_ROWS))
             self._store(item, source.where(_among(wanted)))
             sizes = self._frames[item].groupBy("receiver", "sender").agg(F.sum(F.length("data")))
             if sorted(map(tuple, sizes.collect())) != sorted(parcel[1:] for parcel in wanted):
                 raise ValueError(f"{theirs} is incomplete")
-            copies += wanted
         return copies
 
     def discard(self, parcels: list[Parcel], kept: list[Parcel]) -> None:
