@@ -12,7 +12,6 @@ from nl_spark.cli.failures import NotConvergedError
 from nl_spark.cli.files import opened
 from nl_spark.cli.own_code import import_own
 from nl_spark.cli.publishing.results import CLUSTERS, NODES, ROWS, Results, free_name
-from nl_spark.distributed.checkpoints.keep import keep
 from nl_spark.errors import InputError
 from nl_spark.losses import Loss
 from nl_spark.ml import NetworkLasso, NetworkLassoModel
@@ -63,7 +62,7 @@ def predict(spark: SparkSession, args: Namespace) -> None:
         params = {p.name: model.getOrDefault(p) for p in model.params if model.isSet(p)}
         params |= {"labelCol": None, "weightCol": None}
         nodes, edges = files.read(params, lenient=True, text_ids=_has_text_ids(model))
-        rows = keep(_transformed(model, nodes, edges), eager=False)
+        rows = _transformed(model, nodes, edges)  # Not kept: files of a checkpoint have no order.
         (counts,) = rows.selectExpr("count(*) rows", "count_if(x is null) undetermined").collect()
         log.info("%d rows, %d of them with no x", *counts)
         files.publish(Results({NODES: rows}, counts.asDict(), model.summary.names))

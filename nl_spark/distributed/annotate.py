@@ -22,25 +22,32 @@ def annotate(
     edges: DataFrame | None,
     combine: str | None,
 ) -> DataFrame:
-    """The columns of a table under their aliases, with `x`, `cluster` and any `features`."""
-    selected = select_rows(columns, selection, keep=columns.aliases)
+    """A table's rows in order, its columns under their aliases, with x, cluster and features."""
+    # Numbered before any shuffle, and kept, so the numbers never change.
+    columns.frame = columns.frame.withColumn("position", F.monotonically_increasing_id())
+    carried = [*columns.aliases, "position"]
+    selected = select_rows(columns, selection, keep=carried)
     id_type = common_id_type(selected.frame, fitted.nodes)
     common_id = F.col("id").cast(id_type)
     rows = keep(selected.frame, eager=False, lasting=True).withColumn("id", common_id)
     if edges is not None:
         edges = keep(select_edges(edges, selection, id_type).where("stray is null"), eager=False)
     surveyor = Surveyor(replace(selection, row_weight=None), selected.sources)
-    _check_widths(fitted, surveyor.survey(stack(rows.drop(*columns.aliases), edges)), surveyor)
+    _check_widths(fitted, surveyor.survey(stack(rows.drop(*carried), edges)), surveyor)
 
     nodes = fitted.nodes.withColumn("id", common_id)
     # Ids of our making say nothing about the user's, nor the other way round.
     known = nodes if fitted.made_ids == (selection.id is None) else nodes.limit(0)
-    new = keep(rows.drop(*columns.aliases).join(known, "id", "left_anti"), eager=False)
+    places = None
+    if selection.place_columns and fitted.places is not None:
+        places = fitted.places.withColumn("id", common_id)
+        if selection.id is not None:
+            rows, known = _by_id_and_place(rows, known, places, chain=selection.time is not None)
+    new = keep(rows.drop(*carried).join(known, "id", "left_anti"), eager=False)
     if strangers := new.select("id").take(SHOWN + 1):
         if edges is not None:
             links = links_by_edges(new, nodes, edges, selection, combine)
-        elif selection.place_columns and fitted.geometry and fitted.places is not None:
-            places = fitted.places.withColumn("id", common_id)
+        elif places is not None and fitted.geometry:
             links = fitted.geometry.links(one_per_node(new, selection)[0], places)
         else:
             raise InputError(
@@ -50,7 +57,20 @@ def annotate(
             )
         between = weber_points(links, nodes, fitted.penalty, fitted.scales)
         known = known.unionByName(keep(between, lasting=True))
-    return rows.join(known, "id", "left")
+    return rows.join(known, "id", "left").orderBy("position")
+
+
+def _by_id_and_place(
+    rows: DataFrame, nodes: DataFrame, places: DataFrame, chain: bool
+) -> tuple[DataFrame, DataFrame]:
+    """The rows and the nodes with a hash of id and place for an id.
+
+    Another table may number its rows anew, so an id alone does not show that a row was fitted.
+    """
+    of_row, of_node = ("point[0], key", "time, key") if chain else ("point", "point")
+    rows = rows.withColumn("id", F.expr(f"xxhash64(id, {of_row})"))
+    nodes = nodes.join(places, "id").selectExpr(f"xxhash64(id, {of_node}) as id", "x", "cluster")
+    return rows, nodes
 
 
 def _check_widths(fitted: Fitted, survey: Survey, surveyor: Surveyor) -> None:

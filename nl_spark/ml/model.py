@@ -86,10 +86,11 @@ class NetworkLassoModel(Model, Settings, MLReadable, MLWritable):
     def transform(
         self, dataset: Any, params: Any = None, *, edges: DataFrame | None = None
     ) -> DataFrame:
-        """Add x, cluster and, for a linear loss, the prediction to every row.
+        """Add x, cluster and, for a linear loss, the prediction to every row, in the rows' order.
 
         A node of the fit gets its own x. A new node gets the Weber point of its fitted neighbours:
-        those that `edges` names, or else the nearest by the fit's coordinates or time.
+        those that `edges` names, or else the nearest by the fit's coordinates or time. Without
+        `edges`, a row that has a fitted node's id but another place is a new node.
         """
         graph: Any = tables_of(dataset, edges)
         return super().transform(graph, params)
