@@ -66,6 +66,12 @@ def _parsers(helping: bool) -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         metavar="DIR",
         help="an earlier fit's output, or this one's: start there and keep its cluster labels",
     )
+    fit.add_argument(
+        "--allow-shrink",
+        dest="allowShrink",
+        action=argparse.BooleanOptionalAction,
+        help="publish although under half of the warm start's nodes or labelled rows remain",
+    )
     group = fit.add_argument_group("lambda (default: the warm start's, or the best held out)")
     add = group.add_mutually_exclusive_group().add_argument
     add("--lambda", dest="lam", type=float, metavar="L", help="the strength of the edge penalty")
@@ -144,7 +150,7 @@ def _add_problem(parser: argparse.ArgumentParser, helping: bool) -> None:
         help=f"{known('losses')}, or your own as MODULE:ATTRIBUTE "
         "(default: least-squares given --label, else squared-distance)",
     )
-    add("--ridge", type=float, metavar="R", help="the weight of a node's squared slopes")
+    add("--ridge", type=float, metavar="R", help="the weight of the squared slopes")
     add("--mu", type=float, metavar="M", help="the weight of the norm in sparse-distance")
     add("--delta", type=float, metavar="D", help="the error beyond which the huber loss is linear")
     add(

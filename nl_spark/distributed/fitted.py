@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pyspark.sql import DataFrame
 
-from nl_spark import penalties
+from nl_spark import penalties, registry
 from nl_spark.distributed.geometry.places import Geometry
 from nl_spark.distributed.inputs.scales import Scales
 from nl_spark.graphs import Weighting
@@ -22,8 +22,9 @@ class Fitted:
     places: DataFrame | None
     edges: DataFrame | None  # src, dst, weight, dual, fused; format 1 stored none
     dated: bool | None  # whether the places are dates, if that is known
-    penalty: penalties.Penalty | None  # None unless it is built in
+    penalty: penalties.Penalty | None  # None for the user's own
     unused_labels: range | None = None  # after a warm start: numbers that were never labels
+    counted_rows: int | None = None  # `Problem.counted_rows`; formats 1 and 2 did not store it
 
     def tables(self) -> dict[str, DataFrame]:
         tables = {"nodes": self.nodes, "edges": self.edges, "places": self.places}
@@ -38,7 +39,8 @@ class Fitted:
             "made_ids": self.made_ids,
             "geometry": self.geometry and asdict(self.geometry),
             "dated": self.dated,
-            "penalty": self.penalty and {"name": self.penalty.name} | options_of(self.penalty),
+            "counted_rows": self.counted_rows,
+            "penalty": registry.describe(penalties.NAMES, self.penalty),
             # As text, since many readers of JSON round long numbers.
             "unused_labels": None if unused is None else [str(unused.start), str(unused.stop)],
         }
@@ -50,7 +52,9 @@ class Fitted:
             scales = Scales(np.array(scales["centre"]), np.array(scales["scale"]))
         if geometry is not None:
             geometry = Geometry(**{**geometry, "weighting": Weighting(**geometry["weighting"])})
-        unused, penalty = metadata.get("unused_labels"), metadata.get("penalty")
+        unused = metadata.get("unused_labels")
+        # Before it was stored, every penalty placed new nodes as the norm does.
+        penalty = metadata.get("penalty", {"name": penalties.Norm.name})
         return cls(
             nodes=tables["nodes"],
             width=metadata["width"],
@@ -60,11 +64,7 @@ class Fitted:
             places=tables.get("places"),
             edges=tables.get("edges"),
             dated=metadata.get("dated"),
-            penalty=penalty and penalties.named(**penalty),
+            penalty=penalty and registry.restore("penalty", penalties.NAMES, penalty),
             unused_labels=unused and range(*map(int, unused)),
+            counted_rows=metadata.get("counted_rows"),
         )
-
-
-def options_of(part: Any) -> dict[str, float]:
-    """The settings of a built-in loss or penalty, as JSON values."""
-    return {name: float(value) for name, value in asdict(part).items()}

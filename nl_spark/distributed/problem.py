@@ -50,6 +50,7 @@ class Options:
 class Problem:
     table: DataFrame  # rows and edges, stacked and materialised
     rows: int
+    counted_rows: int  # those that have weight, and a label if the loss takes one
     length: int  # at least the table's
     packer: Packer
     footprint: Footprint
@@ -67,6 +68,12 @@ class Problem:
         if self.start is None:
             return self.table
         return joined_up(self.table, self.start)
+
+    def entry_names(self, loss: Loss) -> list[str] | None:
+        """The names of the entries of x; None for a user's own cost."""
+        if loss.linear:
+            return [*self.feature_names, "intercept"]
+        return self.feature_names if loss.name else None
 
 
 def prepare(
@@ -132,6 +139,7 @@ def prepare(
     return Problem(
         table=table,
         rows=survey.rows,
+        counted_rows=survey.labelled if loss.supervised else survey.weighty,
         length=survey.rows + n_edges,
         packer=Packer(selection, width, loss.entries(width), scales, options.combine),
         footprint=footprint,

@@ -13,6 +13,7 @@ from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from nl_spark import penalties, registry
 from nl_spark.distributed.checkpoints.keep import keep, keeping
 from nl_spark.distributed.engine import fit_course, path_course, run
 from nl_spark.distributed.fitted import Fitted
@@ -22,13 +23,13 @@ from nl_spark.distributed.labels import carry_labels
 from nl_spark.distributed.problem import Problem, prepare
 from nl_spark.distributed.start import Start
 from nl_spark.errors import ConvergenceWarning, InputError, few
-from nl_spark.losses import Loss
 from nl_spark.ml import storage
 from nl_spark.ml.frames import tables_of
 from nl_spark.ml.model import NetworkLassoModel, Predictor
-from nl_spark.ml.params import built_in
+from nl_spark.ml.params import CLASSES, OWN
 from nl_spark.ml.results import FitSummary, LassoPath
 from nl_spark.ml.settings import Settings
+from nl_spark.ml.warm_start import changed_objective, check_coverage, check_meaning
 from nl_spark.solver import Plan, Summary
 
 log = logging.getLogger(__name__)
@@ -83,12 +84,17 @@ class NetworkLasso(Estimator[NetworkLassoModel], Settings, MLReadable, MLWritabl
     def _fit(self, dataset: Any) -> NetworkLassoModel:
         nodes, edges, earlier = dataset
         lam, clusters = self._get("lam"), self._get("clusters")
-        if lam is None and clusters is None and earlier and earlier._form() == self._form():
-            lam = earlier.summary.lam
+        reason = ""
+        if lam is None and clusters is None and earlier:
+            if changed := changed_objective(earlier, self):
+                reason = f"the warm start's lambda is for another {changed}; "
+                log.info("%sit is not taken over", reason)
+            else:
+                lam = earlier.summary.lam
         columns = Columns(nodes, "the node table")
         plan = self._plan(columns, lam=lam, clusters=clusters)
         if lam is None and clusters is None and not plan.loss.supervised:
-            raise InputError("without labels to score a lambda by, give lam or clusters")
+            raise InputError(f"{reason}without labels to score a lambda by, give lam or clusters")
 
         with keeping(nodes.sparkSession, self._get("checkpoint")):
             problem = self._prepare(columns, edges, plan, earlier)
@@ -97,7 +103,7 @@ class NetworkLasso(Estimator[NetworkLassoModel], Settings, MLReadable, MLWritabl
             summary = FitSummary(
                 **asdict(outcome.summaries[-1]),
                 blocks=outcome.blocks,
-                names=_names(plan.loss, problem),
+                names=problem.entry_names(plan.loss),
                 path=outcome.summaries,
                 seconds=time.perf_counter() - started,
             )
@@ -111,8 +117,9 @@ class NetworkLasso(Estimator[NetworkLassoModel], Settings, MLReadable, MLWritabl
                 geometry=problem.geometry,
                 places=problem.places,
                 edges=outcome.edges,
-                penalty=plan.penalty if built_in(plan.penalty) else None,
+                penalty=plan.penalty if registry.describe(penalties.NAMES, plan.penalty) else None,
                 dated=None if selection.time is None else columns.holds_dates(selection.time),
+                counted_rows=problem.counted_rows,
             )
             if earlier:
                 labelled, turnover, unused = carry_labels(
@@ -142,7 +149,7 @@ class NetworkLasso(Estimator[NetworkLassoModel], Settings, MLReadable, MLWritabl
             outcome = run(problem, plan, path_course)
         _warn(outcome.summaries)
         return LassoPath(
-            outcome.summaries, outcome.nodes, outcome.blocks, _names(plan.loss, problem)
+            outcome.summaries, outcome.nodes, outcome.blocks, problem.entry_names(plan.loss)
         )
 
     def with_folds(self, table: DataFrame, numFolds: int = 3, foldCol: str = "fold") -> DataFrame:
@@ -191,13 +198,15 @@ class NetworkLasso(Estimator[NetworkLassoModel], Settings, MLReadable, MLWritabl
         old = earlier._fitted
         start = Start(old.nodes, old.edges, old.scales, old.geometry)
         problem = prepare(columns, graph, selection, plan.loss, options, start)
-        _check_warm_start(earlier, problem, plan.loss)
+        check_meaning(earlier, problem, plan.loss)
+        if not self._get("allowShrink"):
+            check_coverage(earlier, problem, plan.loss)
         return problem
 
     def write(self) -> MLWriter:
         params = self._plain_params()
-        for name in ("loss", "penalty"):
-            if self.isSet(name) and name not in params:
+        for name in CLASSES:
+            if params.get(name) == OWN:
                 raise InputError(
                     f"an estimator with your own {name} cannot be stored, since that is code; "
                     "its fitted model can"
@@ -212,31 +221,6 @@ class NetworkLasso(Estimator[NetworkLassoModel], Settings, MLReadable, MLWritabl
             return cls()._resetUid(metadata["uid"])._restore_params(metadata["params"])
 
         return storage.Reader(storage.ESTIMATOR_CLASS, restore)
-
-
-def _check_warm_start(earlier: NetworkLassoModel, problem: Problem, loss: Loss) -> None:
-    """Its x and scales must mean what this fit's do, and its ids must name the same nodes."""
-    old, packer = earlier._fitted, problem.packer
-    before, now = earlier.summary.names or [], _names(loss, problem) or []
-    # A vector's entries may have no names to compare.
-    named = all(names and not names[0].endswith("[0]") for names in (before, now))
-    renamed = named and [name.lower() for name in before] != [name.lower() for name in now]
-    if renamed or (old.width, earlier._predictor.linear) != (packer.width, loss.linear):
-        raise InputError(
-            f"the warm start was fitted on {old.width} feature(s) for an x of ({few(before)}), "
-            f"and this fit has {packer.width} for ({few(now)}); fit once without it"
-        )
-    if (old.scales is None) != (packer.scales is None):
-        was = "without" if old.scales is None else "with"
-        raise InputError(f"the warm start was fitted {was} standardization, unlike this fit")
-    if old.made_ids != (packer.selection.id is None):
-        raise InputError("of this fit and its warm start, only one has a column of ids")
-
-
-def _names(loss: Loss, problem: Problem) -> list[str] | None:
-    if loss.linear:
-        return [*problem.feature_names, "intercept"]
-    return problem.feature_names if loss.name else None
 
 
 def _warn(summaries: Sequence[Summary]) -> None:

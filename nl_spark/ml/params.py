@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 
 from pyspark.ml.param import Param, Params, TypeConverters
 
-from nl_spark import losses, penalties
-from nl_spark.distributed.fitted import options_of
+from nl_spark import losses, penalties, registry
 from nl_spark.graphs import Weighting
 from nl_spark.ml import entries
 from nl_spark.solver import Plan
@@ -24,6 +23,7 @@ _DEFAULTS = {
     "tol": Plan.tol,
     "holdOut": "nodes",
     "seed": 0,
+    "allowShrink": False,
     "xCol": "x",
     "clusterCol": "cluster",
     "predictionCol": "prediction",
@@ -31,10 +31,23 @@ _DEFAULTS = {
     "weighting": Weighting.kind,
 }
 
+#: In a stored model, this stands for a loss or a penalty that is the user's code.
+OWN = "own"
+CLASSES: dict[str, dict[str, Any]] = {"loss": losses.NAMES, "penalty": penalties.NAMES}
+#: The params that are options of a loss or a penalty that is given by name.
+OPTIONS = {"loss": ("ridge", "mu", "delta"), "penalty": ("eps", "knee")}
 
-def built_in(part: Any) -> bool:
-    """Whether a loss or a penalty can be made again from its name and options."""
-    return type(part) in (*losses.NAMES.values(), *penalties.NAMES.values())
+
+def _as_params(kind: str, part: Any) -> dict[str, Any]:
+    """The JSON params that stand for a loss or a penalty object."""
+    described = registry.describe(CLASSES[kind], part)
+    if described is None:
+        return {kind: OWN}
+    options = {key: value for key, value in described.items() if key != "name"}
+    numbers = all(value is None or type(value) in (int, float) for value in options.values())
+    if numbers and options.keys() <= set(OPTIONS[kind]):
+        return {kind: part.name} | options
+    return {kind: described}
 
 
 def _name_or(kind: type) -> Callable[[Any], Any]:
@@ -60,7 +73,7 @@ class NetworkLassoParams(Params):
         "else squared-distance",
         _name_or(losses.Loss),
     )
-    ridge = _param("ridge", "weight of the squared slopes in a linear loss, per node", _number)
+    ridge = _param("ridge", "weight of the squared slopes in a linear loss", _number)
     mu = _param("mu", "weight of the norm in the sparse-distance loss", _number)
     delta = _param("delta", "the error beyond which the huber loss is linear", _number)
     penalty = _param(
@@ -79,6 +92,11 @@ class NetworkLassoParams(Params):
     seed = _param("seed", "decides which fifth is held out", _count)
     standardization = _param(
         "standardization", "standardise a linear loss's features", TypeConverters.toBoolean
+    )
+    allowShrink = _param(
+        "allowShrink",
+        "fit although under half of the warm start's nodes or labelled rows remain",
+        TypeConverters.toBoolean,
     )
     tol = _param("tol", "bound on the relative duality gap", _number)
     maxIter = _param("maxIter", "limit on a solve's iterations", _count)
@@ -133,22 +151,28 @@ class NetworkLassoParams(Params):
         return self.getOrDefault(name) if self.isDefined(name) else None
 
     def _plain_params(self) -> dict[str, Any]:
-        """The params that were set, as JSON values. A user's own cost is left out."""
+        """The params that were set, as JSON values. The user's own code is only marked."""
         plain = {param.name: self._get(param.name) for param in self.params if self.isSet(param)}
         if isinstance(plain.get("loss"), losses.Constrained):
             plain |= entries.as_params(plain["loss"])
-        for name in ("loss", "penalty"):
-            if not isinstance(plain.get(name, ""), str):
-                part = plain.pop(name)
-                if built_in(part):
-                    plain |= {name: part.name} | options_of(part)
+        for kind in CLASSES:
+            if not isinstance(plain.get(kind, ""), str):
+                plain |= _as_params(kind, plain[kind])
+            elif self._get(kind) == OWN:
+                plain[kind] = OWN
         if isinstance(weighting := plain.get("weighting"), Weighting):
             plain["weighting"] = [weighting.kind, weighting.scale and float(weighting.scale)]
         return plain
 
     def _restore_params(self: Self, plain: dict[str, Any]) -> Self:
+        plain = dict(plain)
         if isinstance(weighting := plain.get("weighting"), list):
-            plain = plain | {"weighting": Weighting(*weighting)}
+            plain["weighting"] = Weighting(*weighting)
+        for kind, classes in CLASSES.items():
+            if isinstance(plain.get(kind), dict):
+                plain[kind] = registry.restore(kind, classes, plain[kind])
+            elif plain.get(kind) == OWN:  # not a value that could be set, but the default no longer
+                self._setDefault(**{kind: plain.pop(kind)})
         return self.setParams(**plain)
 
 

@@ -1,6 +1,6 @@
 """What the params mean to the layers below."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from nl_spark import losses, penalties
@@ -11,21 +11,19 @@ from nl_spark.distributed.problem import Options
 from nl_spark.errors import InputError
 from nl_spark.graphs import Weighting, check_neighbours
 from nl_spark.ml import entries
-from nl_spark.ml.params import NetworkLassoParams
+from nl_spark.ml.params import OPTIONS, NetworkLassoParams
 from nl_spark.solver import Plan
 
 
 class Settings(NetworkLassoParams):
-    def _form(self) -> tuple[str | None, ...]:
-        """The names of the loss and the penalty, which decide what a lambda means."""
+    def _chosen(self, kind: str) -> Any:
+        """The loss or the penalty: a name or an object."""
         default = losses.LeastSquares if self._get("labelCol") else losses.SquaredDistance
-        parts = self._get("loss") or default.name, self._get("penalty")
-        return tuple(part if isinstance(part, str) else part.name for part in parts)
+        return self._get(kind) or default.name
 
-    def _part(
-        self, name: str, chosen: Any, build: Callable[..., Any], options: Sequence[str]
-    ) -> Any:
+    def _part(self, name: str, build: Callable[..., Any]) -> Any:
         """A loss or a penalty, from its name and options or as it was given."""
+        chosen, options = self._chosen(name), OPTIONS[name]
         if isinstance(chosen, str):
             return build(chosen, **{option: self._get(option) for option in options})
         for option in filter(self.isSet, options):
@@ -34,8 +32,7 @@ class Settings(NetworkLassoParams):
 
     def _plan(self, columns: Columns, **course: Any) -> Plan:
         labelled = self.isSet("labelCol")
-        chosen = self._get("loss") or self._form()[0]
-        loss = self._part("loss", chosen, losses.named, ["ridge", "mu", "delta"])
+        loss = self._part("loss", losses.named)
         if self._get("exposureCol") and not loss.exposed:
             raise InputError(f"the {loss.name or 'given'} loss takes no exposure column")
         if loss.supervised != labelled:
@@ -44,7 +41,7 @@ class Settings(NetworkLassoParams):
         limits = [self._get(name) for name in ("lowerBounds", "upperBounds", "shared")]
         if any(limit is not None for limit in limits):
             loss = entries.constrained(loss, columns.source(self._selection().features), *limits)
-        penalty = self._part("penalty", self._get("penalty"), penalties.named, ["eps", "knee"])
+        penalty = self._part("penalty", penalties.named)
         return Plan(loss, penalty, tol=self._get("tol"), max_iter=self._get("maxIter"), **course)
 
     def _options(self) -> Options:

@@ -149,3 +149,16 @@ def test_an_interrupted_run_resumes_from_beside_its_output(write, capsys):
     assert "resuming after round" in capsys.readouterr().out
     assert json.loads(Path("out/summary.json").read_text())["converged"]
     assert not list(Path(".out.checkpoint").rglob("*"))
+
+
+def test_a_truncated_input_publishes_nothing_unless_it_is_allowed(write, capsys):
+    shutil.copytree(Path(__file__).parent / "output_0_1", "out")
+    before = Path("out/summary.json").read_text()
+    write("nodes.csv", "id,a\n3,50\n")
+    write("edges.csv", "src,dst\n3,3\n")
+    night = f"{FIT} --output out --warm-start out"
+    assert code_of(night) == 2
+    assert "only 1 of the warm start's 4 nodes" in capsys.readouterr().err
+    assert Path("out/summary.json").read_text() == before
+    run(f"{night} --allow-shrink")
+    assert pd.read_parquet("out/nodes").cluster.tolist() == [3]

@@ -1,6 +1,7 @@
 """Penalties, constraints and exposures through the estimator, against CVXPY in the data's units."""
 
 import re
+from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 from pyspark.ml.feature import VectorAssembler
 
-from nl_spark import InputError, NetworkLasso, NetworkLassoModel, losses, report
+from nl_spark import InputError, NetworkLasso, NetworkLassoModel, losses, penalties, report
 from tests.spark.tables import edge_table, grid, sales, solution, values
 
 GRID = grid(4)
@@ -84,3 +85,45 @@ def test_an_unknown_entry_is_refused(spark):
     lasso = NetworkLasso(featuresCols=["a"], labelCol="y", timeCol="a", shared=["b"])
     with pytest.raises(InputError, match=r"no entry 'b'.*'a', 'intercept'"):
         lasso.fit(values(spark, "a, y", "(1, 2)"))
+
+
+@dataclass(frozen=True)
+class Tilted(losses.SquaredDistance):
+    """Added as the manual says. Two of its options have the names of unrelated params."""
+
+    name = "tilted"
+    tol: object = 0.5
+    eps: object = 1.0
+
+
+@dataclass(frozen=True)
+class Blended(penalties.Norm):
+    name = "blended"
+    mix: object = 1.0
+
+
+@pytest.fixture
+def added(monkeypatch):
+    monkeypatch.setitem(losses.NAMES, Tilted.name, Tilted)
+    monkeypatch.setitem(penalties.NAMES, Blended.name, Blended)
+
+
+@pytest.mark.usefixtures("added")
+def test_an_added_cost_and_penalty_load_with_their_options(spark, tmp_path):
+    parts = Tilted(tol=("a", [1, True], {2: 0.5}), eps=None), Blended(mix="even")
+    lasso = NetworkLasso(loss=parts[0], penalty=parts[1], timeCol="t", lam=1)
+    lasso.save(tmp_path / "estimator")
+    lasso.fit(values(spark, "t, features", "(0, 0), (1, 4)")).save(tmp_path / "model")
+    model = NetworkLassoModel.load(tmp_path / "model")
+    for loaded in (model, NetworkLasso.load(tmp_path / "estimator")):
+        assert (loaded.getLoss(), loaded.getPenalty(), loaded.getTol()) == (*parts, 1e-6)
+    assert model.transform(values(spark, "t", "(9)")).first().x == pytest.approx([3], abs=1e-2)
+
+
+@pytest.mark.usefixtures("added")
+def test_an_option_may_be_an_array_but_not_code(spark, tmp_path):
+    NetworkLasso(loss=Tilted(tol=np.eye(2), eps=np.int32(3))).save(tmp_path)
+    loaded = NetworkLasso.load(tmp_path).getLoss()
+    assert (loaded.tol.tolist(), loaded.eps) == ([[1, 0], [0, 1]], 3)
+    with pytest.raises(InputError, match="your own penalty cannot be stored"):
+        NetworkLasso(penalty=Blended(mix=abs)).write()
