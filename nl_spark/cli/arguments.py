@@ -156,7 +156,8 @@ def _add_problem(parser: argparse.ArgumentParser, helping: bool) -> None:
     add(
         "--standardization",
         action=argparse.BooleanOptionalAction,
-        help="put the features of a regression or classifier on one scale (default: do)",
+        help="put the features on one scale (default: for a regression or classifier, and "
+        "without a lambda for several --features)",
     )
     add("--shared", type=names, metavar="A,B", help="entries of x that all nodes have in common")
     for side in ("lower", "upper"):

@@ -17,6 +17,7 @@ from nl_spark.distributed.checkpoints.stores import Mount
 from nl_spark.distributed.cutting.partition import assign_blocks
 from nl_spark.distributed.cutting.routing import find_slots, route
 from nl_spark.distributed.inputs.assemble import Packer, blocks_in
+from nl_spark.distributed.inputs.scales import bounds_of
 from nl_spark.distributed.problem import Problem
 from nl_spark.distributed.results import Results
 from nl_spark.distributed.rounds.depot import Depot
@@ -52,10 +53,10 @@ class Outcome:
 
 def run(problem: Problem, plan: Plan, course: Course) -> Outcome:
     started = time.perf_counter()
-    scales = problem.packer.scales
+    scales, bounds = problem.packer.scales, bounds_of(plan.loss, problem.packer.size)
     if scales is not None:
-        plan = replace(plan, loss=plan.loss.in_units(scales.scale))
-    results = Results(problem.id_type, scales, course is fit_course, plan.penalty.fuses)
+        plan = replace(plan, loss=scales.standard_loss(plan.loss))
+    results = Results(problem.id_type, scales, course is fit_course, plan.penalty.fuses, bounds)
     solve = _in_one_task if problem.blocks == 1 else _in_rounds
     spark = problem.table.sparkSession
     with keeping(spark, None) as keeper, task_progress.shown(course, problem.blocks) as shown:

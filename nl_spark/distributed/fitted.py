@@ -35,7 +35,8 @@ class Fitted:
         unused = self.unused_labels
         return {
             "width": self.width,
-            "scales": self.scales and {k: v.tolist() for k, v in asdict(self.scales).items()},
+            "scales": self.scales
+            and {k: np.array(v).tolist() for k, v in asdict(self.scales).items()},
             "made_ids": self.made_ids,
             "geometry": self.geometry and asdict(self.geometry),
             "dated": self.dated,
@@ -49,7 +50,8 @@ class Fitted:
     def restore(cls, metadata: dict[str, Any], tables: dict[str, DataFrame]) -> "Fitted":
         scales, geometry = metadata["scales"], metadata["geometry"]
         if scales is not None:
-            scales = Scales(np.array(scales["centre"]), np.array(scales["scale"]))
+            centre, scale = np.array(scales["centre"]), np.array(scales["scale"])
+            scales = Scales(centre, scale, scales.get("linear", True))
         if geometry is not None:
             geometry = Geometry(**{**geometry, "weighting": Weighting(**geometry["weighting"])})
         unused = metadata.get("unused_labels")

@@ -87,5 +87,8 @@ def _solve(
         if scales is not None:  # a point that lies on a neighbour gets that x to the last bit
             on_it = (x == standard[closest]).all(axis=1, keepdims=True)
             x = np.where(on_it, points[closest], scales.to_original(x))
+        # It lies between its neighbours, and so within their bounds, but for rounding.
+        low, high = (side.reduceat(points, starts[:-1]) for side in (np.minimum, np.maximum))
+        x = np.clip(x, low, high)
         columns = [batch["id"], vectors(x), batch["cluster"].flatten().take(closest)]
         yield pa.RecordBatch.from_arrays(columns, ["id", "x", "cluster"])

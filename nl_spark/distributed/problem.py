@@ -1,5 +1,6 @@
 """From the user's tables to a checked, measured problem. The input is read once."""
 
+import logging
 from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
@@ -8,7 +9,7 @@ from nl_spark.checks import check_hold_out, check_rule
 from nl_spark.distributed.checkpoints.keep import expect, expect_input, keep
 from nl_spark.distributed.geometry.places import Geometry, one_per_node
 from nl_spark.distributed.inputs.assemble import Packer
-from nl_spark.distributed.inputs.columns import Columns
+from nl_spark.distributed.inputs.columns import Columns, Source
 from nl_spark.distributed.inputs.scales import Scales
 from nl_spark.distributed.inputs.selection import (
     Selection,
@@ -18,11 +19,13 @@ from nl_spark.distributed.inputs.selection import (
     stack,
     with_draws,
 )
-from nl_spark.distributed.inputs.survey import Surveyor
+from nl_spark.distributed.inputs.survey import Survey, Surveyor
 from nl_spark.distributed.start import Start
 from nl_spark.errors import InputError
 from nl_spark.losses import Loss
 from nl_spark.solver.blocks.budget import Footprint
+
+log = logging.getLogger(__name__)
 
 MAX_BLOCKS = 10_000
 
@@ -31,11 +34,13 @@ MAX_BLOCKS = 10_000
 class Options:
     """What shapes a problem, beside its loss and its columns."""
 
-    standardise: bool
+    standardise: bool  # the features of a linear loss
     combine: str | None
     hold_out: str
     seed: int
     blocks: int | None
+    #: The features of a distance cost, and the coordinates that are features too.
+    standardise_distances: bool = False
 
     def __post_init__(self) -> None:
         check_rule(self.combine)
@@ -94,7 +99,7 @@ def prepare(
     expect_input(table)
     table = keep(table, eager=False)
 
-    standardises = options.standardise and loss.linear
+    standardises = options.standardise if loss.linear else options.standardise_distances
     survey = Surveyor(selection, selected.sources, loss.classifies, standardises).survey(table)
     if not survey.rows:
         raise InputError("the node table is empty")
@@ -108,11 +113,16 @@ def prepare(
             f"column {selection.label!r} is null in every {rows_meant}: there is nothing to fit"
         )
 
+    width = survey.width("features")
+    scales = _scales(survey, loss, start)
+
     geometry, places, n_nodes, n_edges = None, None, survey.rows, survey.edges
     expect(
         survey.rows + (graph.most_edges(survey.rows) if isinstance(graph, Geometry) else n_edges)
     )
     if isinstance(graph, Geometry):
+        if scales and options.standardise_distances:
+            graph = _standardised(graph, scales, nodes, selected.sources)
         graph = graph if start is None else start.rule(graph)
         places, n_nodes = one_per_node(table, selection)
         places = keep(places, eager=False, lasting=True)
@@ -120,7 +130,6 @@ def prepare(
         built, n_edges = built.withColumnRenamed("src", "id"), graph.most_edges(n_nodes)
         table = stack(table.drop("is_edge", "point", "key"), built)
 
-    width = survey.width("features")
     footprint = Footprint.of(width, loss)
     blocks = options.blocks or footprint.blocks(n_nodes, survey.rows, n_edges)
     if options.blocks is None and blocks > 1:
@@ -131,11 +140,6 @@ def prepare(
             ids = table.where("not is_edge")
             n_nodes = ids.selectExpr("approx_count_distinct(id)").collect()[0][0]
         blocks = footprint.blocks(n_nodes, survey.rows, n_edges)
-    scales = None if survey.moments is None else Scales.of(survey.moments)
-    if scales and start and start.scales and len(start.scales.scale) == width:
-        scales = start.scales
-    if scales and not loss.may_centre(width):
-        scales = replace(scales, centre=0 * scales.centre)
     return Problem(
         table=table,
         rows=survey.rows,
@@ -151,3 +155,28 @@ def prepare(
         places=places,
         start=None if start is None else start.rows(selected.id_type),
     )
+
+
+def _scales(survey: Survey, loss: Loss, start: Start | None) -> Scales | None:
+    """Those of the warm start if it has any, so that its lambda keeps its meaning."""
+    if survey.moments is None:
+        return None
+    if not loss.linear:
+        log.info("the features are standardised, and lambda refers to them")
+    if start and start.scales and len(start.scales.scale) == survey.width("features"):
+        return start.scales.suited_to(loss)
+    return Scales.of(survey.moments).suited_to(loss)
+
+
+def _standardised(
+    graph: Geometry, scales: Scales, nodes: Columns, sources: dict[str, Source]
+) -> Geometry:
+    """The rule with a search in standard units, if its coordinates are among the features."""
+    if graph.spherical or graph.chain:
+        return graph
+    if graph.weighting.scale is not None:  # the user gave a length in the coordinates' own unit
+        return graph
+    entries = nodes.entries_of(sources["point"], sources["features"])
+    if entries is None or len(scale := scales.scale[entries]) == 1:
+        return graph
+    return replace(graph, scale=scale.tolist())

@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from nl_spark._typing import Floats, Mask
-from nl_spark.distributed.inputs.scales import Scales
+from nl_spark.distributed.inputs.scales import Bounds, Scales
 from nl_spark.distributed.tasks import Batches, arrow_id, byte_rows, vectors
 from nl_spark.solver.block import Block, Solution
 
@@ -29,6 +29,7 @@ class Results:
     scales: Scales | None
     with_edges: bool
     labelled: bool = True  # whether the penalty makes clusters at all
+    bounds: Bounds | None = None  # on x, in the features' own units
 
     @property
     def schema(self) -> pa.Schema:
@@ -43,7 +44,7 @@ class Results:
             yield self._batch(
                 lam=np.full(len(ids[part]), float(lam)),
                 id=ids[part],
-                x=vectors(x[part] if self.scales is None else self.scales.to_original(x[part])),
+                x=vectors(self._original(x[part])),
                 **({"cluster": cluster[part]} if self.labelled else {}),
             )
         if not self.with_edges:
@@ -78,6 +79,9 @@ class Results:
         packed = output.select("edges").where("edges is not null")
         edges = packed.mapInArrow(unpack, from_arrow_schema(schema))
         return edges.selectExpr(*self._typed("src", "dst"), "weight", "dual", "fused")
+
+    def _original(self, x: Floats) -> Floats:
+        return x if self.scales is None else self.scales.to_original(x, self.bounds)
 
     @property
     def _edge_schema(self) -> pa.Schema:

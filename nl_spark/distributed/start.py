@@ -20,9 +20,13 @@ class Start:
     geometry: Geometry | None = None
 
     def rule(self, asked: Geometry) -> Geometry:
-        """The rule that was asked for, with the earlier scale of lengths if it is the same rule."""
+        """The rule that was asked for, with the earlier units and length scale if they apply."""
         old = self.geometry
-        if old is None or not asked.weighting.needs_scale:
+        if old is None:
+            return asked
+        if old.scale is None and not (old.spherical or old.chain):
+            asked = replace(asked, scale=None)  # its search was not standardised
+        if not asked.weighting.needs_scale:
             return asked
         same = replace(old, dimensions=asked.dimensions) == replace(
             asked, weighting=replace(asked.weighting, scale=old.weighting.scale)

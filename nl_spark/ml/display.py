@@ -31,6 +31,7 @@ def facts(summary: "FitSummary") -> list[Cells]:
     found = {
         "result": result,
         "lambda": f"{summary.lam:.6g}" + (f", chosen from {tried}" if tried > 1 else ""),
+        "features": "standardised" if summary.standardised else "",
         "objective": number(summary.objective, 8),
         "held-out score": number(summary.score),
         "graph": _counted(summary, "nodes", "edges", "components"),

@@ -104,6 +104,7 @@ class NetworkLasso(Estimator[NetworkLassoModel], Settings, MLReadable, MLWritabl
                 **asdict(outcome.summaries[-1]),
                 blocks=outcome.blocks,
                 names=problem.entry_names(plan.loss),
+                standardised=problem.packer.scales is not None,
                 path=outcome.summaries,
                 seconds=time.perf_counter() - started,
             )
@@ -183,7 +184,8 @@ class NetworkLasso(Estimator[NetworkLassoModel], Settings, MLReadable, MLWritabl
         plan: Plan,
         earlier: NetworkLassoModel | None,
     ) -> Problem:
-        selection, options = self._selection_in(columns), self._options()
+        selection = self._selection_in(columns)
+        options = self._options(plan, earlier._fitted if earlier else None)
         if (edges is None) != bool(selection.place_columns):
             raise InputError(
                 "give either edges, or the columns to build a graph from: latitude and longitude, "

@@ -19,7 +19,6 @@ _DEFAULTS = {
     "idCol": "id",
     "srcCol": "src",
     "dstCol": "dst",
-    "standardization": True,
     "tol": Plan.tol,
     "holdOut": "nodes",
     "seed": 0,
@@ -91,7 +90,10 @@ class NetworkLassoParams(Params):
     holdOut = _param("holdOut", "score a lambda on held-out nodes or rows")
     seed = _param("seed", "decides which fifth is held out", _count)
     standardization = _param(
-        "standardization", "standardise a linear loss's features", TypeConverters.toBoolean
+        "standardization",
+        "put the features on one scale; by default for a linear loss, and without a lambda for "
+        "several featuresCols",
+        TypeConverters.toBoolean,
     )
     allowShrink = _param(
         "allowShrink",

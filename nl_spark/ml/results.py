@@ -16,6 +16,8 @@ class FitSummary(Summary):
     blocks: int
     names: list[str] | None  # of the entries of x; None for a user's own cost
     path: list[Summary] = field(repr=False)  # every lambda that was tried; the last is the fit's
+    #: Whether lambda and the objective refer to standardised features. None in formats 1 and 2.
+    standardised: bool | None = None
     #: The wall time from the checked input to the solution.
     seconds: float | None = field(default=None, compare=False)
     #: After a warm start, the fields of `labels.Turnover`.

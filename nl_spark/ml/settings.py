@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from nl_spark import losses, penalties
+from nl_spark.distributed.fitted import Fitted
 from nl_spark.distributed.geometry.places import Geometry
 from nl_spark.distributed.inputs.columns import Columns
+from nl_spark.distributed.inputs.scales import is_distance
 from nl_spark.distributed.inputs.selection import Selection
 from nl_spark.distributed.problem import Options
 from nl_spark.errors import InputError
@@ -44,9 +46,28 @@ class Settings(NetworkLassoParams):
         penalty = self._part("penalty", penalties.named)
         return Plan(loss, penalty, tol=self._get("tol"), max_iter=self._get("maxIter"), **course)
 
-    def _options(self) -> Options:
+    def _standardises_distances(self, plan: Plan, earlier: Fitted | None) -> bool:
+        """Whether a distance cost and the neighbour search measure in standard units."""
+        asked = self._get("standardization")
+        if not (plan.loss.linear or is_distance(plan.loss)):
+            if asked:
+                raise InputError(
+                    "standardization cannot tell how the x and the constraints of your own cost "
+                    "depend on the features' units; scale the columns before the fit instead"
+                )
+            return False
+        if asked is not None:
+            return asked
+        if earlier is not None:
+            return earlier.scales is not None
+        # A lambda of the user's is in the units of the columns as they are.
+        has_lambda = self.isSet("lam") or plan.lams is not None
+        return not has_lambda and len(self._selection().features) > 1
+
+    def _options(self, plan: Plan, earlier: Fitted | None) -> Options:
         return Options(
-            standardise=self._get("standardization"),
+            standardise=self._get("standardization") is not False,
+            standardise_distances=self._standardises_distances(plan, earlier),
             combine=self._get("combine"),
             hold_out=self._get("holdOut"),
             seed=self._get("seed"),

@@ -162,3 +162,13 @@ def test_a_truncated_input_publishes_nothing_unless_it_is_allowed(write, capsys)
     assert Path("out/summary.json").read_text() == before
     run(f"{night} --allow-shrink")
     assert pd.read_parquet("out/nodes").cluster.tolist() == [3]
+
+
+def test_standardization_reaches_a_distance_cost_and_lasts(write):
+    write("nodes.csv", "id,a\n1,0\n2,1000\n")
+    write("edges.csv", "src,dst\n1,2\n")
+    step = 0.1 * np.std([0, 1000], ddof=1)  # each moves by lambda, in standard deviations
+    for flags in ("--standardization --lambda 0.1", "--warm-start out"):
+        run(f"{FIT} --output out {flags}")
+        x = pd.read_parquet("out/nodes").sort_values("id").x.explode().tolist()
+        assert x == pytest.approx([step, 1000 - step], rel=1e-2)

@@ -43,7 +43,7 @@ def test_shared_entries_and_bounds_go_by_name_and_in_the_features_units(spark, s
     x.value = found = solution(model.nodes)[0]
     assert objective.value == pytest.approx(best, rel=2e-6)
     assert np.ptp(found[:, common]) == 0
-    assert (found[:, 0].min(), found[:, 0].max()) == pytest.approx((-0.05, 0.08))
+    assert (found[:, 0].min(), found[:, 0].max()) == (-0.05, 0.08)
 
 
 def test_counts_are_predicted_for_their_exposure(spark):

@@ -73,7 +73,7 @@ def assign_by_place(problem: Problem) -> DataFrame:
     assert places is not None
     # On chains, the factor has whole chains dealt out before any is cut in time.
     point = "array(xxhash64(key) * 1e100d, time)" if geometry.chain else "point"
-    places = places.selectExpr("xxhash64(id) as key", f"{point} as point")
+    places = geometry.searched(places).selectExpr("xxhash64(id) as key", f"{point} as point")
     space = Space(geometry.spherical)
     (halves,) = gather(_sample(problem, places), partial(_halve_task, space, problem.blocks))
     return places.mapInArrow(partial(_assign_task, space, halves), "key bigint, block int")

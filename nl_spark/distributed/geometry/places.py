@@ -42,6 +42,16 @@ class Geometry:
     spherical: bool = False
     chain: bool = False
     dimensions: int = 0  # known once it has seen the places
+    scale: list[float] | None = None  # what the search divides each coordinate by
+
+    def searched(self, places: DataFrame) -> DataFrame:
+        """The places in the units of the neighbour search."""
+        if self.scale is None:
+            return places
+        divisors = ", ".join(f"{float(scale)!r}d" for scale in self.scale)
+        return places.withColumn(
+            "point", F.expr(f"zip_with(point, array({divisors}), (a, s) -> a / s)")
+        )
 
     def graph(self, places: DataFrame, count: int, dimensions: int) -> tuple[DataFrame, "Geometry"]:
         """The kept edges among `count` places, and this rule with the scale that they gave."""
@@ -50,7 +60,7 @@ class Geometry:
             edges = keep(chain.chain_graph(places, count=count))
         else:
             edges, weighting = neighbours.neighbour_graph(
-                places,
+                self.searched(places),
                 self.neighbours,
                 spherical=self.spherical,
                 weighting=weighting,
@@ -65,5 +75,6 @@ class Geometry:
         """(src, dst, weight) from each new place to its fitted neighbours."""
         if self.chain:  # the Weber point of the two neighbours on a chain is the nearer of them
             return chain.nearest_in_time(new, places).withColumn("weight", F.lit(1.0))
+        new, places = self.searched(new), self.searched(places)
         pairs = neighbours.nearest(new, places, self.neighbours, spherical=self.spherical)
         return neighbours.weighted(pairs, self.weighting)

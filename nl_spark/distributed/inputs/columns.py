@@ -68,6 +68,13 @@ class Columns:
             raise InputError(f"{self.title} has {count} column {name!r}; its columns are {present}")
         return self.aliases[matches[0]], self.fields[matches[0]].dataType
 
+    def entries_of(self, part: Source, whole: Source) -> list[int] | slice | None:
+        """Where the entries of one vector stand in another; None unless it has them all."""
+        ours, theirs = ([self._find(name)[0] for name in s.columns] for s in (part, whole))
+        if not set(ours) <= set(theirs):
+            return None
+        return slice(None) if whole.packed else [theirs.index(alias) for alias in ours]
+
     def _wrong_type(self, name: str, wanted: str) -> InputError:
         found = self._find(name)[1].simpleString()
         return InputError(f"column {name!r} of {self.title} must hold {wanted}, not {found}")

@@ -1,13 +1,25 @@
-"""Standardisation: the moments of the features, and the change of units for a linear model."""
+"""Standardisation: the moments of the features, and the change of units for x and its bounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nl_spark._typing import Floats
+from nl_spark.losses import Constrained, Loss
 
 _ROUNDING = 1e-14  # a spread below this share of the mean is noise in a constant column
 _BITS = 36  # kept of a scale, so that the order in which rows were summed does not show
+
+Bounds = tuple[Floats, Floats]  # lower and upper, each (p,)
+
+
+def is_distance(loss: Loss) -> bool:
+    """Whether x is a point in the space of the features, and so has their units."""
+    return loss.name is not None and not (loss.linear or loss.supervised) and loss.entries(2) == 2
+
+
+def bounds_of(loss: Loss, p: int) -> Bounds | None:
+    return loss._limits(p)[:2] if isinstance(loss, Constrained) else None
 
 
 @dataclass(frozen=True)
@@ -35,10 +47,11 @@ class Moments:
 
 @dataclass(frozen=True)
 class Scales:
-    """The solver sees (features - centre) / scale. An x is the slopes, then the intercept."""
+    """The solver sees (features - centre) / scale."""
 
     centre: Floats  # (d,)
     scale: Floats  # (d,)
+    linear: bool = True  # x is the slopes and the intercept; else a point, and the centre is 0
 
     @classmethod
     def of(cls, moments: Moments) -> "Scales":
@@ -49,14 +62,39 @@ class Scales:
         grid = np.ldexp(1.0, np.frexp(scale)[1] - _BITS)
         return cls(np.round(moments.mean / grid) * grid, np.round(scale / grid) * grid)
 
+    def suited_to(self, loss: Loss) -> "Scales":
+        """Without centring where that would move what the loss pins: an intercept, or zero."""
+        centres = loss.linear and loss.may_centre(len(self.scale))
+        return Scales(self.centre if centres else 0 * self.centre, self.scale, loss.linear)
+
     def standardise(self, features: Floats) -> Floats:
         return (features - self.centre) / self.scale
 
-    def to_original(self, x: Floats) -> Floats:
-        slopes = x[:, :-1] / self.scale
-        return np.column_stack([slopes, x[:, -1] - self._at_centre(slopes)])
+    def standard_loss(self, loss: Loss) -> Loss:
+        """The loss with its bounds in the solver's units."""
+        if not self.linear and isinstance(loss, Constrained):
+            lower, upper = (b / self.scale for b in loss._limits(len(self.scale))[:2])
+            return replace(loss, lower=lower.tolist(), upper=upper.tolist())
+        return loss.in_units(self.scale)
+
+    def to_original(self, x: Floats, bounds: Bounds | None = None) -> Floats:
+        """An entry on one of the `bounds` gets that very number, which rounding could miss."""
+        if self.linear:
+            slopes = x[:, :-1] / self.scale
+            original = np.column_stack([slopes, x[:, -1] - self._at_centre(slopes)])
+        else:
+            original = x * self.scale
+        if bounds is None:
+            return original
+        lower, upper = bounds
+        low, high = (
+            b * np.append(self.scale, 1) if self.linear else b / self.scale for b in bounds
+        )
+        return np.select([x <= low, x >= high], [lower, upper], original)
 
     def to_standard(self, x: Floats) -> Floats:
+        if not self.linear:
+            return x / self.scale
         slopes = x[:, :-1]
         return np.column_stack([slopes * self.scale, x[:, -1] + self._at_centre(slopes)])
 
