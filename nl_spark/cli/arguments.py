@@ -175,7 +175,12 @@ def _add_problem(parser: argparse.ArgumentParser, helping: bool) -> None:
     add("--tol", type=float, metavar="T", help="the relative duality gap to reach (default: 1e-6)")
     add("--max-iter", dest="maxIter", type=int, metavar="N", help="the limit on iterations")
     add("--blocks", type=int, metavar="B", help="cut the graph into B blocks (default: by size)")
-    add("--hold-out", dest="holdOut", metavar="WHAT", help="score on nodes (default) or rows")
+    add(
+        "--hold-out",
+        dest="holdOut",
+        metavar="WHAT",
+        help="score on nodes or rows (default: rows if most nodes have several)",
+    )
     add("--seed", type=int, metavar="N", help="decides what is held out")
 
 

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from nl_spark.checks import check_hold_out, check_rule
 from nl_spark.distributed.checkpoints.keep import expect, expect_input, keep
 from nl_spark.distributed.geometry.places import Geometry, one_per_node
+from nl_spark.distributed.inputs import census, sizes
 from nl_spark.distributed.inputs.assemble import Packer
 from nl_spark.distributed.inputs.columns import Columns, Source
 from nl_spark.distributed.inputs.scales import Scales
@@ -36,7 +37,7 @@ class Options:
 
     standardise: bool  # the features of a linear loss
     combine: str | None
-    hold_out: str
+    hold_out: str | None  # None: rows if most labelled nodes have several, else nodes
     seed: int
     blocks: int | None
     #: The features of a distance cost, and the coordinates that are features too.
@@ -44,7 +45,8 @@ class Options:
 
     def __post_init__(self) -> None:
         check_rule(self.combine)
-        check_hold_out(self.hold_out)
+        if self.hold_out is not None:
+            check_hold_out(self.hold_out)
         if not -(2**63) <= self.seed < 2**63:
             raise InputError(f"the seed must fit in 64 bits, which {self.seed} does not")
         if self.blocks is not None and not 1 <= self.blocks <= MAX_BLOCKS:
@@ -90,8 +92,9 @@ def prepare(
     start: Start | None = None,
 ) -> Problem:
     """Check and measure the input, in one Spark job when `graph` is a table of edges."""
+    sizes.check_vectors(nodes, selection, loss)
     selected = select_rows(nodes, selection)
-    rows = with_draws(selected.frame, loss.supervised, options.hold_out, options.seed)
+    rows = with_draws(selected.frame, loss.supervised, options.seed)
     edges = (
         None if isinstance(graph, Geometry) else select_edges(graph, selection, selected.id_type)
     )
@@ -105,7 +108,7 @@ def prepare(
         raise InputError("the node table is empty")
     if not survey.weighty:
         raise InputError(
-            f"column {selection.row_weight!r} is 0 in every row: there is nothing to fit"
+            f"column {selection.row_weight!r} is 0 or null in every row: there is nothing to fit"
         )
     if loss.supervised and not survey.labelled:
         rows_meant = "row" if survey.weighty == survey.rows else "row that has weight"
@@ -114,6 +117,7 @@ def prepare(
         )
 
     width = survey.width("features")
+    sizes.check_width(selection, width, loss)
     scales = _scales(survey, loss, start)
 
     geometry, places, n_nodes, n_edges = None, None, survey.rows, survey.edges
@@ -131,23 +135,29 @@ def prepare(
         table = stack(table.drop("is_edge", "point", "key"), built)
 
     footprint = Footprint.of(width, loss)
-    blocks = options.blocks or footprint.blocks(n_nodes, survey.rows, n_edges)
-    if options.blocks is None and blocks > 1:
+    exact = geometry is not None  # whether n_nodes is; n_edges is otherwise
+    if not sizes.has_room(footprint.total(n_nodes, survey.rows, n_edges), options.blocks):
         # One of those numbers was only a bound; now it is worth a job to count.
-        if geometry is not None:
+        if exact:
             n_edges = built.count()
         else:
             ids = table.where("not is_edge")
             n_nodes = ids.selectExpr("approx_count_distinct(id)").collect()[0][0]
-        blocks = footprint.blocks(n_nodes, survey.rows, n_edges)
+    most_rows = survey.rows - n_nodes + 1 if exact else survey.rows  # of one node
+    sizes.check_nodes(table, footprint, most_rows, survey.edges)
+    blocks = sizes.count_blocks(footprint, n_nodes, survey.rows, n_edges, options.blocks)
+
+    hold_out = options.hold_out
+    if hold_out is None and blocks > 1 and loss.supervised and most_rows > 1:
+        hold_out = census.rows_per_node(table).hold_out  # since no task sees all nodes
     return Problem(
         table=table,
         rows=survey.rows,
         counted_rows=survey.labelled if loss.supervised else survey.weighty,
         length=survey.rows + n_edges,
-        packer=Packer(selection, width, loss.entries(width), scales, options.combine),
+        packer=Packer(selection, width, loss.entries(width), scales, options.combine, hold_out),
         footprint=footprint,
-        blocks=min(blocks, survey.rows),
+        blocks=blocks,
         id_type=selected.id_type,
         feature_names=selected.sources["features"].names(width),
         negative_class=-1.0 if -1.0 in survey.classes else 0.0,

@@ -20,7 +20,6 @@ _DEFAULTS = {
     "srcCol": "src",
     "dstCol": "dst",
     "tol": Plan.tol,
-    "holdOut": "nodes",
     "seed": 0,
     "allowShrink": False,
     "xCol": "x",
@@ -87,7 +86,10 @@ class NetworkLassoParams(Params):
     upperBounds = _param("upperBounds", "on x, like lowerBounds", entries.to_bounds)
     lam = _param("lam", "lambda; without it, `clusters` or the held-out score decides", _number)
     clusters = _param("clusters", "choose the lambda that leaves this many clusters", _count)
-    holdOut = _param("holdOut", "score a lambda on held-out nodes or rows")
+    holdOut = _param(
+        "holdOut",
+        "score a lambda on held-out nodes or rows; by default rows if most nodes have several",
+    )
     seed = _param("seed", "decides which fifth is held out", _count)
     standardization = _param(
         "standardization",

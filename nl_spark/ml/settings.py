@@ -65,11 +65,14 @@ class Settings(NetworkLassoParams):
         return not has_lambda and len(self._selection().features) > 1
 
     def _options(self, plan: Plan, earlier: Fitted | None) -> Options:
+        hold_out = self._get("holdOut")
+        if hold_out is None and plan.lam is not None:
+            hold_out = "nodes"  # nothing is scored, so the choice is not worth a Spark job
         return Options(
             standardise=self._get("standardization") is not False,
             standardise_distances=self._standardises_distances(plan, earlier),
             combine=self._get("combine"),
-            hold_out=self._get("holdOut"),
+            hold_out=hold_out,
             seed=self._get("seed"),
             blocks=self._get("blocks"),
         )

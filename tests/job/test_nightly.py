@@ -172,3 +172,13 @@ def test_standardization_reaches_a_distance_cost_and_lasts(write):
         run(f"{FIT} --output out {flags}")
         x = pd.read_parquet("out/nodes").sort_values("id").x.explode().tolist()
         assert x == pytest.approx([step, 1000 - step], rel=1e-2)
+
+
+def test_a_row_without_weight_needs_no_features(write):
+    write("nodes.csv", "t,a,y,w\n1,0,1,1\n2,,9,0\n3,,,0\n4,5,,\n5,2,5,1\n")
+    run(
+        "fit --nodes nodes.csv --time t --features a --label y --weight w --lambda 99 --ridge 0 "
+        "--output out"
+    )
+    prediction = pd.read_parquet("out/rows").sort_values("t").prediction
+    assert prediction.tolist() == pytest.approx([1, np.nan, np.nan, 11, 5], abs=0.05, nan_ok=True)

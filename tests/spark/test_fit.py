@@ -188,3 +188,25 @@ def test_names_and_ids_as_other_systems_write_them(spark):
     assert [row.prediction for row in found.collect()] == pytest.approx([3, 3])
     with pytest.raises(InputError, match=r"'a.b c' holds .* not a number"):
         model.transform(values(spark, "`u``v`, `a.b c`", "(0, '2F')"))
+
+
+@pytest.mark.parametrize(
+    ("repeated", "blocks", "params", "rows_held_out"),
+    [
+        (21, 1, {}, True),
+        (21, 2, {}, True),
+        (20, 1, {}, False),
+        (21, 1, {"holdOut": "nodes"}, False),
+    ],
+)
+def test_rows_are_held_out_where_most_labelled_nodes_have_several(
+    spark, repeated, blocks, params, rows_held_out
+):
+    """At lambda 0 a held-out node has no x, so only held-out rows can give a score."""
+    columns = "id div 6 as id", "id div 6 as t", "0 as features", "id as row"
+    table = spark.range(6 * 60).selectExpr(*columns)
+    labelled = f"id < {repeated} or (id < 40 and row % 6 = 0)"
+    table = table.withColumn("y", F.expr(f"if({labelled}, sin(row), null)"))
+    lasso = NetworkLasso(labelCol="y", timeCol="t", blocks=blocks, **params)
+    (summary,) = lasso.path(table, lams=[0]).table
+    assert (summary.score is not None) == rows_held_out

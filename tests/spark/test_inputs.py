@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from pyspark.ml.feature import HashingTF
 from pyspark.ml.linalg import Vectors
+from pyspark.sql import functions as F
 
 from nl_spark import InputError, NetworkLasso, losses
+from nl_spark.solver.blocks import budget
 from tests.spark.tables import solution, values
 
 NODES = "(1, 0d), (2, 4d), (3, 9d)"
@@ -68,6 +71,11 @@ BAD = [
         r"'a' .*null.* where \['u', 'v'\] is \[7.0, 'p'\]$",
     ),
     ({"latitudeCol": "a"}, "needs a longitude"),
+    (
+        {**LABELLED, "nodes": "(1, 0d, 1, 1), (2, 0d, 1, null)", "columns": "id, a, y, w"}
+        | {"weightCol": "w"},
+        "'w' .*null.* at id 2$",
+    ),
 ]
 
 
@@ -151,3 +159,52 @@ def test_a_hub_and_a_complete_graph_reach_consensus(spark, graph):
     model = NetworkLasso(lam=2).fit(nodes, edges=edges)
     (only,) = model.nodes.select("x", "cluster").distinct().collect()
     assert (only.x, only.cluster) == (pytest.approx([n // 2 / n], abs=1e-3), 0)
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_a_row_that_is_left_out_may_hold_anything(spark, blocks):
+    # Nodes 1 and 3 lie on y = 2 a + 1, and node 2 has no row that counts.
+    rows = """(1, array(0d), 1d, 1), (1, array(1d), 3d, 2), (3, array(2d), 5d, 1),
+              (1, array(double('nan')), 9d, 0), (2, null, double('nan'), 0),
+              (2, array(1e200, null), 9d, 0), (3, array(7d), null, null)"""
+    params = dict(labelCol="y", weightCol="w", ridge=0, blocks=blocks, tol=1e-9)
+    model = fit(spark, rows, "(1, 2, 1), (2, 3, 1)", "id, a, y, w", **params)
+    np.testing.assert_allclose(solution(model.nodes)[0], [[2, 1]] * 3, atol=1e-3)
+    assert model.summary.unlabelled == 1
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({}, r"'features', .* 2,000 vectors of 262,144, would need 4.2 GB .* limit is 0.6 GB"),
+        ({"labelCol": "id"}, r"262,144 features .* square matrices .* limit is 4.0 GB"),
+    ],
+)
+def test_hashed_features_are_refused_while_they_are_sparse(either_spark, params, message):
+    rows = [(i, Vectors.sparse(2**18, {i: 1})) for i in range(2000)]
+    table = either_spark.createDataFrame(rows, ["id", "features"])
+    with pytest.raises(InputError, match=message):
+        NetworkLasso(timeCol="id", lam=1, **params).fit(table)
+
+
+def test_hashed_coordinates_are_refused_too(spark):
+    words = spark.range(2000).select("id", F.array(F.col("id").cast("string")).alias("words"))
+    table = HashingTF(inputCol="words", outputCol="hashed").transform(words)
+    with pytest.raises(InputError, match="column 'hashed', made dense"):
+        NetworkLasso(featuresCols=["id"], coordinatesCols=["hashed"], lam=1).fit(table)
+
+
+# By the table of docs/scaling.md, with one feature a row takes 88 bytes, and a node 152.
+@pytest.mark.parametrize(
+    ("node", "edges", "blocks", "message"),
+    [
+        ("least(id, 7)", "select 0 src, 1 dst", None, "id 7, its 993 rows and 0 edges"),
+        ("id", "select 3 src, id dst from range(4, 1000)", None, "id 3, its 1 rows and 996 edges"),
+        ("id", "select 0 src, 1 dst", 4, "with blocks=4, .*raise blocks"),
+    ],
+)
+def test_what_exceeds_a_task_is_refused(spark, monkeypatch, node, edges, blocks, message):
+    monkeypatch.setattr(budget, "MOST_BYTES", 50_000)
+    nodes = spark.range(1000).selectExpr(f"{node} as id", "id as features")
+    with pytest.raises(InputError, match=message):
+        NetworkLasso(lam=1, blocks=blocks).fit(nodes, edges=spark.sql(edges))

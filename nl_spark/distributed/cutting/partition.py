@@ -21,6 +21,7 @@ from nl_spark._typing import Floats, Ints
 from nl_spark.distributed.checkpoints.keep import keep, settle
 from nl_spark.distributed.cutting.bisection import MOST_DIMENSIONS, assign_by_place
 from nl_spark.distributed.cutting.contraction import contract, merge_links
+from nl_spark.distributed.inputs.census import incidences
 from nl_spark.distributed.problem import MAX_BLOCKS, Problem
 from nl_spark.distributed.tasks import Batches
 from nl_spark.errors import InputError
@@ -77,9 +78,8 @@ def _shrunk(
 
 
 def _loads(table: DataFrame, footprint: Footprint) -> DataFrame:
-    ends = table.selectExpr("explode(if(is_edge, array(id, dst), array(id))) as id", "is_edge")
     load = f"{footprint.node}d + sum(if(is_edge, {footprint.edge / 2}d, {footprint.row}d))"
-    return ends.groupBy(F.xxhash64("id").alias("key")).agg(F.expr(load).alias("load"))
+    return incidences(table).groupBy(F.xxhash64("id").alias("key")).agg(F.expr(load).alias("load"))
 
 
 def _cut_task(batches: Batches, blocks: int) -> Iterator[pa.RecordBatch]:

@@ -10,14 +10,15 @@ import pyarrow.compute as pc
 
 from nl_spark._typing import Floats, Ints
 from nl_spark.checks import per_exposure, simple_edges
+from nl_spark.distributed.inputs.census import RowsPerNode
 from nl_spark.distributed.inputs.scales import Scales
-from nl_spark.distributed.inputs.selection import Selection, unstack
+from nl_spark.distributed.inputs.selection import Selection, has_weight, unstack
 from nl_spark.distributed.inputs.survey import unknown_nodes
 from nl_spark.distributed.tasks import Batches, matrix
 from nl_spark.errors import SHOWN, InputError
 from nl_spark.solver.block import Block
 
-_OF_ROWS = ("id", "draw", "held_out", "label", "row_weight", "exposure")
+_OF_ROWS = ("id", "draw", "held_out_nodes", "held_out_rows", "label", "row_weight", "exposure")
 _OF_EDGES = ("id", "dst", "weight", "id_block", "dst_block")
 
 
@@ -30,6 +31,7 @@ class Packer:
     size: int  # of x
     scales: Scales | None
     combine: str | None
+    hold_out: str | None  # None: a task can tell the default from its own rows
 
 
 @dataclass
@@ -78,7 +80,7 @@ class _Assembly:
             self.start_duals.add(edges, ("id", "dst"), self._starts(edges))
             table = table.filter(pc.invert(is_start))
         rows, edges = unstack(table)
-        features = matrix(rows["features"], self.packer.width)
+        features = self._features(rows)
         self.rows.add(rows, _OF_ROWS, features if scales is None else scales.standardise(features))
         self.edges.add(edges, _OF_EDGES, None)
 
@@ -123,9 +125,12 @@ class _Assembly:
             )
 
         labels, row_weight = (
-            np.array(rows[name].to_numpy()) if name in rows.column_names else None
-            for name in ("label", "row_weight")
+            np.where(has_weight(rows), rows[name].to_numpy(), absent)
+            if name in rows.column_names
+            else None
+            for name, absent in [("label", np.nan), ("row_weight", 0.0)]
         )
+        hold_out = packer.hold_out or _default_hold_out(observed, labels)
         if selection.exposure is not None and labels is not None:
             exposure, title = rows["exposure"].to_numpy(), f"column {selection.exposure!r}"
             labels, row_weight = per_exposure(labels, row_weight, exposure, ids[observed], title)
@@ -134,7 +139,7 @@ class _Assembly:
             node=place[observed],
             features=features,
             labels=labels,
-            held_out=rows["held_out"].to_numpy(),
+            held_out=rows[f"held_out_{hold_out}"].to_numpy(),
             row_weight=row_weight,
             src=place[src[inner]],
             dst=place[dst[inner]],
@@ -146,6 +151,15 @@ class _Assembly:
             cut_id=ids[far],
             **warm,
         )
+
+    def _features(self, rows: pa.Table) -> Floats:
+        """Zeros for a row without weight, which was not checked and may hold anything."""
+        width, weighty = self.packer.width, has_weight(rows)
+        if weighty.all():
+            return matrix(rows["features"], width)
+        features = np.zeros((len(rows), width))
+        features[weighty] = matrix(rows["features"].filter(weighty), width)
+        return features
 
     def _starts(self, table: pa.Table) -> Floats:
         size = self.packer.size
@@ -179,6 +193,11 @@ def blocks_in(packer: Packer, batches: Batches) -> Iterator[Block]:
         block = assemblies.popitem()[1].block()
         pa.default_memory_pool().release_unused()  # the solver cannot use what Arrow holds back
         yield block
+
+
+def _default_hold_out(node: Ints, labels: Floats | None) -> str:
+    counts = np.bincount(node if labels is None else node[~np.isnan(labels)])
+    return RowsPerNode(int((counts > 0).sum()), int((counts > 1).sum())).hold_out
 
 
 def _places(values: pa.Array | pa.ChunkedArray, among: pa.Array) -> Ints:

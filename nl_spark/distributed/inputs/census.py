@@ -1,16 +1,22 @@
 """Counts for each node of a stacked table. Each takes a shuffle, which the survey does without."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from nl_spark.distributed.inputs.columns import common_id_type
+from nl_spark.solver.blocks.budget import Footprint
 
 
 class RowsPerNode(NamedTuple):
     observed: int  # nodes with a row that counts: it has weight, and a label if any has
     repeated: int  # nodes with several
+
+    @property
+    def hold_out(self) -> str:
+        """What to hold out by default: new rows of known nodes are what a panel predicts."""
+        return "rows" if 2 * self.repeated > self.observed else "nodes"
 
 
 def rows_per_node(table: DataFrame) -> RowsPerNode:
@@ -28,3 +34,16 @@ def known_nodes(table: DataFrame, earlier: DataFrame) -> int:
     key = f"cast(id as {common_id_type(table, earlier)}) as id"
     present = table.where("not is_edge").selectExpr(key)
     return earlier.selectExpr(key).join(present, "id", "left_semi").count()
+
+
+def incidences(table: DataFrame) -> DataFrame:
+    """(id, is_edge) for each row, and for each end of an edge."""
+    return table.selectExpr("explode(if(is_edge, array(id, dst), array(id))) as id", "is_edge")
+
+
+def largest_node(table: DataFrame, footprint: Footprint) -> tuple[Any, int, int]:
+    """The id, the rows and the edges of the node that needs the most memory."""
+    counts = F.expr("count_if(not is_edge)").alias("rows"), F.count_if("is_edge").alias("edges")
+    load = F.col("rows") * footprint.row + F.col("edges") * footprint.edge
+    (largest,) = incidences(table).groupBy("id").agg(*counts).orderBy(load.desc()).take(1)
+    return largest.id, largest.rows, largest.edges

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -112,7 +113,7 @@ class Columns:
         (alias, kind), source = self._find(names[0]), self.source(names)
         if not source.packed:
             return f"array({', '.join(map(self.number, names))})", source
-        if kind.simpleString() == "vector":
+        if self.holds_vectors(names[0]):
             # Imported here because tasks, which import this module, should not wait for pyspark.ml.
             from pyspark.ml.functions import vector_to_array
 
@@ -124,6 +125,18 @@ class Columns:
         elif not isinstance(kind.elementType, T.DoubleType):  # an idle cast makes Spark warn
             alias = f"cast({alias} as array<double>)"
         return alias, source
+
+    def holds_vectors(self, name: str) -> bool:
+        return self._find(name)[1].simpleString() == "vector"
+
+    def declared_length(self, name: str) -> int | None:
+        """The length of a column's ML vectors, if its metadata gives one."""
+        return _ml_attributes(self.fields[self._matches(name)[0]]).get("num_attrs")
+
+    def first(self, name: str) -> Any:
+        """A column's first value that is not null, if any. This starts a Spark job."""
+        rows = self.frame.select(self._find(name)[0]).dropna().take(1)
+        return rows[0][0] if rows else None
 
     def time(self, name: str) -> str:
         """A number as it is, or a date or a timestamp as seconds since 1970."""
@@ -147,9 +160,13 @@ class Columns:
         return None if isinstance(kind, T.StringType) else not isinstance(kind, T.NumericType)
 
 
+def _ml_attributes(field: T.StructField) -> dict[str, Any]:
+    return (field.metadata or {}).get("ml_attr", {})
+
+
 def _attributes(field: T.StructField) -> tuple[str, ...]:
     """The names in a vector column's ML metadata; none unless every entry has one."""
-    group = (field.metadata or {}).get("ml_attr", {})
+    group = _ml_attributes(field)
     names = {a["idx"]: a.get("name") for kind in group.get("attrs", {}).values() for a in kind}
     ordered = tuple(names.get(at) or "" for at in range(group.get("num_attrs", 0)))
     return ordered if all(ordered) else ()

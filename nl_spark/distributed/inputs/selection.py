@@ -9,11 +9,13 @@ Ids are bigint or string. Nothing here starts a Spark job; `survey` checks the v
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql.types import ArrayType
 
+from nl_spark._typing import Mask
 from nl_spark.checks import HOLD_OUT_FOLDS
 from nl_spark.distributed.inputs.columns import Columns, Source
 
@@ -88,13 +90,15 @@ def select_rows(columns: Columns, selection: Selection, keep: Sequence[str] = ()
     return Rows(frame, id_type, sources)
 
 
-def with_draws(rows: DataFrame, labelled: bool, hold_out: str, seed: int) -> DataFrame:
-    """Add `draw`, which orders a node's rows by their content, and `held_out`."""
+def with_draws(rows: DataFrame, labelled: bool, seed: int) -> DataFrame:
+    """Add `draw`, which orders a node's rows by their content, and both kinds of hold-out."""
     content = "features, label" if labelled else "features"
-    unit = "id" if hold_out == "nodes" else f"id, {content}"
-    held_out = f"pmod(xxhash64({unit}, {seed:d}L), {HOLD_OUT_FOLDS}) = 0" if labelled else "false"
+    held_out = []
+    for unit, key in {"nodes": "id", "rows": f"id, {content}"}.items():
+        drawn = f"pmod(xxhash64({key}, {seed:d}L), {HOLD_OUT_FOLDS}) = 0" if labelled else "false"
+        held_out.append(f"{drawn} as held_out_{unit}")
     content += "".join(f", {name}" for name in ("row_weight", "exposure") if name in rows.columns)
-    return rows.selectExpr("*", f"xxhash64({content}) as draw", f"{held_out} as held_out")
+    return rows.selectExpr("*", f"xxhash64({content}) as draw", *held_out)
 
 
 def select_edges(table: DataFrame, selection: Selection, id_type: str) -> DataFrame:
@@ -138,6 +142,13 @@ def joined_up(first: DataFrame, second: DataFrame) -> DataFrame:
         return frame.selectExpr("*", *(f"cast(array() as array<double>) {n}" for n in lacking))
 
     return filled(first, second).unionByName(filled(second, first), allowMissingColumns=True)
+
+
+def has_weight(rows: pa.Table) -> Mask:
+    """Inside a task: which rows are not left out by a weight that is 0 or null."""
+    if "row_weight" not in rows.column_names:
+        return np.ones(len(rows), bool)
+    return rows["row_weight"].to_numpy() > 0
 
 
 def unstack(table: pa.Table) -> tuple[pa.Table, pa.Table]:

@@ -13,7 +13,7 @@ from nl_spark._typing import Floats, Mask
 from nl_spark.checks import LARGEST
 from nl_spark.distributed.inputs.columns import Source
 from nl_spark.distributed.inputs.scales import Moments
-from nl_spark.distributed.inputs.selection import DEFAULT_WEIGHT, Selection, unstack
+from nl_spark.distributed.inputs.selection import DEFAULT_WEIGHT, Selection, has_weight, unstack
 from nl_spark.distributed.tasks import Batches, gather, matrix
 from nl_spark.errors import SHOWN, InputError, few
 
@@ -93,39 +93,46 @@ class Surveyor:
         if rows["id"].null_count:
             raise InputError(f"column {self.selection.id!r} of the node table holds a null id")
         found = Survey(rows=len(rows))
-        values = {vector: self._vector(rows, vector, found) for vector in self.sources}
+        points = self._vector(rows, "point", found) if "point" in self.sources else None
         if self.selection.key is not None:
             self._refuse(rows, _nulls(rows["key"]), self.selection.key, "a null")
-        if self.selection.spherical and (points := values["point"]) is not None:
+        if self.selection.spherical and points is not None:
             self._refuse_entries(rows, np.abs(points) > _DEGREES, "point", "a value out of range")
-        weight = self._amounts(rows, "row_weight", self.selection.row_weight)
-        if self.selection.exposure is not None:  # which a row without a label can do without
-            counted = rows.filter(rows["label"].is_valid()) if self.selection.label else rows
-            self._amounts(counted, "exposure", self.selection.exposure)
-        weighty = weight > 0
-        found.weighty = int(weighty.sum())
-        if self.standardises and found.weighty and (features := values["features"]) is not None:
-            part = slice(None) if weighty.all() else weighty
-            found.moments = Moments.of(features[part], weight[part])
+        self._check_amounts(rows, "row_weight", self.selection.row_weight)
+
+        # A row without weight only makes its node exist, so nothing else of it is read.
+        if not (weighty := has_weight(rows)).all():
+            rows = rows.filter(weighty)
+        found.weighty = len(rows)
+        if not found.weighty:
+            return found
+        features = self._vector(rows, "features", found) if "features" in self.sources else None
+        self._check_amounts(rows, "exposure", self.selection.exposure)
+        if self.standardises and features is not None:
+            weight = rows["row_weight"].to_numpy() if self.selection.row_weight else None
+            found.moments = Moments.of(features, weight)
         if self.selection.label is not None:
             labels, given = rows["label"].to_numpy(), ~_nulls(rows["label"])
             fault = f"a label that is {_UNUSABLE} (null means no label)"
             self._refuse(rows, given & _unusable(labels), self.selection.label, fault)
-            found.labelled = int((given & weighty).sum())
+            found.labelled = int(given.sum())
             if self.classifies:
                 odd = given & ~np.isin(labels, (-1, 0, 1))
                 self._refuse(rows, odd, self.selection.label, "a class other than ±1 or 0/1")
                 found.classes = set(np.unique(labels[given]).tolist())
         return found
 
-    def _amounts(self, rows: pa.Table, name: str, column: str | None) -> Floats:
-        """A checked column that cannot be negative; ones if there is none."""
+    def _check_amounts(self, rows: pa.Table, name: str, column: str | None) -> None:
+        """Weights or exposures, which a row without a label can do without."""
         if column is None:
-            return np.ones(len(rows))
-        values = rows[name].to_numpy()
-        self._refuse(rows, _unusable(values), column, _BAD_VALUE)
-        self._refuse(rows, values < 0, column, "a negative value")
-        return values
+            return
+        values, read = rows[name].to_numpy(), np.ones(len(rows), bool)
+        if self.selection.label is not None:
+            read = ~_nulls(rows["label"])
+            if name == "row_weight":  # one that is given still counts in the scales
+                read |= ~_nulls(rows[name])
+        self._refuse(rows, read & _unusable(values), column, _BAD_VALUE)
+        self._refuse(rows, read & (values < 0), column, "a negative value")
 
     def _vector(self, rows: pa.Table, vector: str, found: Survey) -> Floats | None:
         """A checked vector column as a matrix; None if it is ragged, which `survey` reports."""
