@@ -12,6 +12,11 @@ def literal(path: str, but: str = "") -> str:
     return re.sub(r"[\\*?\[\]{}]", lambda mark: mark[0] if mark[0] in but else f"\\{mark[0]}", path)
 
 
+def twice(pattern: str) -> list[str]:
+    """For a path that may be absent: named once, it would make Spark 4 log a whole stack trace."""
+    return [pattern] * 2
+
+
 def unless_absent(read: Callable[[], list]) -> list:
     """What `read` finds, or nothing if its path does not exist."""
     try:
@@ -25,7 +30,7 @@ def unless_absent(read: Callable[[], list]) -> list:
 def files_under(spark: SparkSession, pattern: str) -> list[str]:
     """The URIs of the files at any depth, but for those whose names begin with _ or a dot."""
     reader = spark.read.option("recursiveFileLookup", True)
-    return unless_absent(lambda: reader.text(pattern).inputFiles())
+    return unless_absent(lambda: reader.text(twice(pattern)).inputFiles())
 
 
 def one_row(spark: SparkSession, *columns: Column) -> DataFrame:

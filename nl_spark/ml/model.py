@@ -14,7 +14,7 @@ from nl_spark.distributed.fitted import Fitted
 from nl_spark.distributed.inputs.columns import Columns
 from nl_spark.distributed.inputs.selection import Selection
 from nl_spark.errors import InputError
-from nl_spark.ml import display, storage
+from nl_spark.ml import display, integrity, storage
 from nl_spark.ml.frames import graph_frame, tables_of, with_fused
 from nl_spark.ml.results import FitSummary
 from nl_spark.ml.settings import Settings
@@ -149,15 +149,17 @@ class NetworkLassoModel(Model, Settings, MLReadable, MLWritable):
 
     @classmethod
     def restore(cls, stored: storage.Stored) -> "NetworkLassoModel":
-        """The model that gave `stored()`, in this version or an earlier one."""
+        """The model that gave `stored()`, in this version or an earlier one, if it is whole."""
         metadata = stored.metadata
-        storage.check(metadata, storage.MODEL_CLASS, "the stored metadata")
-        model = cls(
-            Fitted.restore(metadata["fitted"], stored.tables),
-            FitSummary.from_dict(metadata["summary"]),
-            Predictor(**metadata["predictor"]),
-        )
-        return model._resetUid(metadata["uid"])._restore_params(metadata["params"])
+        storage.check(metadata, storage.MODEL_CLASS, stored.source)
+        integrity.check_tables(metadata, stored.tables, stored.source)
+        with integrity.interpreting(stored.source):
+            model = cls(
+                Fitted.restore(metadata["fitted"], stored.tables),
+                FitSummary.from_dict(metadata["summary"]),
+                Predictor(**metadata["predictor"]),
+            )
+            return model._resetUid(metadata["uid"])._restore_params(metadata["params"])
 
     def write(self) -> MLWriter:
         def saved(stored: storage.Stored) -> None:

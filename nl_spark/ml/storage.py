@@ -14,7 +14,7 @@ folder itself is complete again.
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import fspath
 from typing import Any
 
@@ -24,10 +24,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from nl_spark.distributed.checkpoints.keep import keep, keeping
-from nl_spark.distributed.files import literal, one_row, unless_absent
-from nl_spark.errors import InputError
+from nl_spark.distributed.files import literal, one_row, twice, unless_absent
+from nl_spark.errors import InputError, few
+from nl_spark.ml.integrity import damaged, reading
 
-FORMAT = 2
+FORMAT = 3
 # By these a Pipeline finds the loader of a stage.
 MODEL_CLASS = "nl_spark.ml.NetworkLassoModel"
 ESTIMATOR_CLASS = "nl_spark.ml.NetworkLasso"
@@ -38,6 +39,7 @@ TABLES = ("nodes", "edges", "places")
 class Stored:
     metadata: dict[str, Any]
     tables: dict[str, DataFrame]
+    source: str = "what was stored"  # for messages
 
     @classmethod
     def of(cls, kind: str, metadata: dict[str, Any], tables: dict[str, DataFrame]) -> "Stored":
@@ -47,9 +49,10 @@ class Stored:
         """The same, with tables that outlive the files they were read from."""
         if not self.tables:
             return self
-        with keeping(self.tables["nodes"].sparkSession, self.metadata["params"].get("checkpoint")):
+        spark = next(iter(self.tables.values())).sparkSession
+        with reading(self.source), keeping(spark, self.metadata["params"].get("checkpoint")):
             tables = {name: keep(table, lasting=True) for name, table in self.tables.items()}
-        return Stored(self.metadata, tables)
+        return replace(self, tables=tables)
 
 
 class Writer(MLWriter):
@@ -78,7 +81,7 @@ class Reader(MLReader):
 
 
 def check(metadata: Any, kind: str, source: str) -> None:
-    """Refuse metadata that is somebody else's, or from a later version."""
+    """Refuse metadata that is somebody else's, from a later version, or incomplete."""
     if not isinstance(metadata, dict) or metadata.get("class") != kind:
         raise InputError(f"{source} holds something other than a network lasso {_noun(kind)}")
     if metadata.get("format") not in range(1, FORMAT + 1):
@@ -86,6 +89,21 @@ def check(metadata: Any, kind: str, source: str) -> None:
             f"the {_noun(kind)} in {source} has format {metadata.get('format')!r}, "
             f"and this version reads formats up to {FORMAT}"
         )
+    entries = {"uid": str, "params": dict, "tables": list}
+    if lost := [key for key, form in entries.items() if not isinstance(metadata.get(key), form)]:
+        raise damaged(source, f"the metadata lacks {few(lost)}")
+
+
+def parse(line: str, kind: str, source: str) -> dict[str, Any]:
+    """The checked metadata that a line of JSON holds."""
+    try:
+        metadata = json.loads(line)
+    except ValueError:
+        raise InputError(
+            f"the metadata of {source} is not JSON: it is damaged, or is not a network lasso's"
+        ) from None
+    check(metadata, kind, source)
+    return metadata
 
 
 def save(spark: SparkSession, stored: Stored, path: str, overwrite: bool) -> Stored:
@@ -108,7 +126,7 @@ def save(spark: SparkSession, stored: Stored, path: str, overwrite: bool) -> Sto
 def load(spark: SparkSession, path: str, kind: str = MODEL_CLASS) -> Stored:
     stored = _read(spark, f"{path}/staged", kind) or _read(spark, path, kind)
     if stored is None:
-        raise InputError(f"{path!r} holds no stored {_noun(kind)}")
+        raise InputError(f"{path!r} holds no stored {_noun(kind)}: its metadata is missing")
     return stored
 
 
@@ -156,8 +174,12 @@ def _read(spark: SparkSession, path: str, kind: str) -> Stored | None:
     metadata = _metadata(spark, path, kind)
     if metadata is None:
         return None
-    names = [name for name in TABLES if name in metadata["tables"]]
-    return Stored(metadata, {name: spark.read.parquet(literal(f"{path}/{name}")) for name in names})
+    tables = {}
+    for name in TABLES:
+        if name in metadata["tables"]:
+            with reading(repr(path), name):
+                tables[name] = spark.read.parquet(literal(f"{path}/{name}"))
+    return Stored(metadata, tables, repr(path))
 
 
 def _tables_in(spark: SparkSession, path: str, kind: str) -> list[str]:
@@ -166,22 +188,15 @@ def _tables_in(spark: SparkSession, path: str, kind: str) -> list[str]:
 
 
 def _metadata(spark: SparkSession, path: str, kind: str) -> dict[str, Any] | None:
-    """None if there is none; an error if it is somebody else's."""
-    line = _first(spark.read.text, f"{path}/metadata")
-    if line is None:
-        return None
-    try:
-        metadata = json.loads(line)
-    except ValueError:
-        metadata = None
-    check(metadata, kind, repr(path))
-    return metadata
+    """None if there is none; an error if it is somebody else's or damaged."""
+    with reading(repr(path)):
+        line = _first(spark.read.text, f"{path}/metadata")
+    return None if line is None else parse(line, kind, repr(path))
 
 
 def _first(read: Callable[[list[str]], DataFrame], path: str) -> Any:
     """The first value that `read` finds in a folder, which may be empty or absent."""
-    # Named twice, since for one absent path Spark 4 logs a whole stack trace.
-    rows = unless_absent(lambda: read([literal(path)] * 2).take(1))
+    rows = unless_absent(lambda: read(twice(literal(path))).take(1))
     return rows[0][0] if rows else None
 
 
