@@ -28,7 +28,7 @@ def fit(spark: SparkSession, args: Namespace) -> None:
     lasso = NetworkLasso(**params)
     with opened(spark, args) as files:
         earlier = files.warm_start()
-        nodes, edges = files.read(params, text_ids=_has_text_ids(earlier))
+        nodes, edges = files.read(params, earlier)
         model = lasso.fit(nodes, edges=edges, warm_start=earlier)
         summary = model.summary.to_dict()
         _report([model.summary])
@@ -61,7 +61,7 @@ def predict(spark: SparkSession, args: Namespace) -> None:
         model = files.model()
         params = {p.name: model.getOrDefault(p) for p in model.params if model.isSet(p)}
         params |= {"labelCol": None, "weightCol": None}
-        nodes, edges = files.read(params, lenient=True, text_ids=_has_text_ids(model))
+        nodes, edges = files.read(params, model, lenient=True)
         rows = _transformed(model, nodes, edges)  # Not kept: files of a checkpoint have no order.
         (counts,) = rows.selectExpr("count(*) rows", "count_if(x is null) undetermined").collect()
         log.info("%d rows, %d of them with no x", *counts)
@@ -84,10 +84,6 @@ def _params(args: Namespace) -> dict[str, Any]:
                 raise InputError(f"give --{side} either one number, or NAME=VALUE for each entry")
             params[f"{side}Bounds"] = bounds.get("", bounds)
     return params
-
-
-def _has_text_ids(model: NetworkLassoModel | None) -> bool:
-    return model is not None and dict(model.nodes.dtypes)["id"] == "string"
 
 
 def _report(summaries: Sequence[Summary]) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
+from urllib.parse import unquote
 
 from pyarrow import fs
 from pyspark.sql import SparkSession
@@ -50,8 +51,21 @@ class Location:
 
     @property
     def pattern(self) -> str:
-        """The name for Spark's file readers. Only * stays a wildcard: brackets occur in names."""
+        """The name for Spark's file readers, which means this path alone."""
+        return literal(self.uri)
+
+    @property
+    def glob(self) -> str:
+        """The same for an input table. Only * is a wildcard: brackets occur in names."""
         return literal(self.uri, but="*")
+
+    def check_readable(self) -> None:
+        """Hadoop takes a colon for the end of a scheme wherever it expands or escapes wildcards."""
+        if ":" in str(self.path) and self.pattern != self.uri:
+            raise InputError(
+                f"Spark cannot read {self}, a path with both a colon and one of \\*?[]{{}}: "
+                "use another name"
+            )
 
     def holds(self, other: "Location | Table") -> bool:
         return (
@@ -105,10 +119,15 @@ def locate(text: str, default: str) -> Location:
     return Location(scheme, authority, PurePosixPath(os.path.normpath(path)))
 
 
+def file_at(uri: str) -> Location:
+    """A file as Spark lists it, which is with percent escapes."""
+    return locate(unquote(uri), "file:///")
+
+
 def data_files(spark: SparkSession, location: Location) -> list[str]:
     return files_under(spark, location.pattern)
 
 
-def is_delta(spark: SparkSession, location: Location) -> bool:
+def is_delta(spark: SparkSession, pattern: str) -> bool:
     """Needs no Delta jar: as plain Parquet, a Delta table would show its deleted rows too."""
-    return bool(data_files(spark, location / "_delta_log" / "*.json"))
+    return any(file.endswith(".json") for file in files_under(spark, f"{pattern}/_delta_log"))

@@ -9,6 +9,14 @@ def run(command):
     main(command.split())
 
 
+def fail(command, capsys):
+    """The exit code and the one line of a job that must fail."""
+    with pytest.raises(SystemExit) as stop:
+        run(command)
+    (line,) = capsys.readouterr().err.splitlines()
+    return stop.value.code, line
+
+
 @pytest.fixture
 def write(tmp_path):
     """Write text, exactly as given, to a file in the test's folder."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.job.conftest import run
+from tests.job.conftest import fail, run
 
 # Two nodes 10 apart on an edge of weight w each move lambda * w towards the other, until they meet.
 NODES = "id,a\n007,0\n7,10\nlone,3\n"
@@ -31,14 +31,6 @@ def folder(spark, tmp_path, monkeypatch, write):
     monkeypatch.chdir(tmp_path)
     write("nodes.csv", NODES)
     write("edges.csv", EDGES)
-
-
-def fail(command, capsys):
-    """The exit code and the one line of a job that must fail."""
-    with pytest.raises(SystemExit) as stop:
-        run(command)
-    (line,) = capsys.readouterr().err.splitlines()
-    return stop.value.code, line
 
 
 def first_entries(table):
@@ -188,7 +180,7 @@ def test_failures_have_their_own_codes_and_leave_the_output_alone(write, tmp_pat
     assert "nowhere" in line
     walk = "--nodes walk.csv --time t --features a,b --max-iter 1 --tol 1e-12 --output out"
     assert fail(f"fit {walk} --lambda 1", capsys)[0] == 3
-    assert fail(f"path {walk} --lambdas 0,1", capsys)[0] == 3
+    assert fail(f"path {walk} --lambdas 0,1 --output steps", capsys)[0] == 3
     assert snapshot() == before
 
 

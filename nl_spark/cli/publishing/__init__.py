@@ -13,6 +13,7 @@ from nl_spark.cli.locations import (
 from nl_spark.cli.publishing import swap
 from nl_spark.cli.publishing.results import MODEL, NODES
 from nl_spark.cli.publishing.runs import Runs
+from nl_spark.cli.publishing.stores import RUN
 from nl_spark.cli.publishing.swapped import Swapped
 from nl_spark.ml import NetworkLassoModel
 
@@ -31,12 +32,12 @@ def load_model(spark: SparkSession, output: str) -> NetworkLassoModel:
     location = resolve(output, default_file_system(spark))
     if isinstance(location, Table):
         return Runs(spark, location, None).load_model()
+    location.check_readable()
     if location.scheme == "file":
         swap.restore(location)
-    if is_delta(spark, location / NODES):
+    if is_delta(spark, (location / NODES).pattern):
         return Runs(spark, location, "delta").load_model()
-    if not (files := data_files(spark, location / MODEL)):
-        return NetworkLassoModel.load(location.uri)
-    if any(f"/{MODEL}/metadata/" in file for file in files):
-        return NetworkLassoModel.load((location / MODEL).uri)
-    return Runs(spark, location, None).load_model()
+    files = data_files(spark, location / MODEL)
+    if any(f"/{MODEL}/{RUN}=" in file for file in files):
+        return Runs(spark, location, None).load_model()
+    return NetworkLassoModel.load((location / MODEL if files else location).uri)

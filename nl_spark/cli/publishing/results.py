@@ -1,15 +1,18 @@
 """What a job has to publish, and how a table of it is written as files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from nl_spark.cli.publishing.formulas import without_formulas
+from nl_spark.cli.reading.columns import by_position
 from nl_spark.ml import NetworkLassoModel
 
 NODES, CLUSTERS, ROWS, SUMMARY, MODEL = "nodes", "clusters", "rows", "summary", "model"
+FIT, PATH, PREDICT = "fit", "path", "predict"
 
 WRITER_OPTIONS: dict[str, dict[str, Any]] = {
     "csv": {
@@ -30,11 +33,23 @@ class Results:
     model: NetworkLassoModel | None = None
 
 
+def job_of(summary: Collection[str]) -> str:
+    """The job that wrote a summary with these keys or columns, in any release."""
+    if "lam" in summary:
+        return FIT
+    return PREDICT if "rows" in summary else PATH
+
+
 def write_files(
-    table: DataFrame, uri: str, file_format: str, names: Sequence[str] | None, **options: Any
+    title: str,
+    table: DataFrame,
+    uri: str,
+    file_format: str,
+    names: Sequence[str] | None,
+    **options: Any,
 ) -> None:
     if file_format == "csv":
-        table = _flat(table, names)
+        table = without_formulas(_flat(table, names), title)
     writer = table.write.format(file_format).options(**WRITER_OPTIONS.get(file_format, {}))
     writer.options(**options).save(uri)
 
@@ -59,5 +74,4 @@ def _flat(table: DataFrame, names: Sequence[str] | None) -> DataFrame:
             value = f"c{at}" if plain else f"to_json(c{at})" if nested else f"string(c{at})"
             columns.append((free_name(field.name, spread), value))
     headings, values = zip(*columns, strict=True)
-    numbered = table.toDF(*(f"c{at}" for at in range(len(table.columns))))
-    return numbered.selectExpr(*values).toDF(*headings)
+    return by_position(table).selectExpr(*values).toDF(*headings)

@@ -6,7 +6,7 @@ among them always names a complete run. Older runs are removed only after that.
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from functools import reduce
@@ -16,21 +16,24 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from nl_spark.cli.failures import ConflictError
-from nl_spark.cli.locations import Location, Table
+from nl_spark.cli.locations import Location, Table, file_at
 from nl_spark.cli.publishing.results import (
     CLUSTERS,
+    FIT,
     MODEL,
     NODES,
     ROWS,
     SUMMARY,
     Results,
     free_name,
+    job_of,
 )
 from nl_spark.cli.publishing.stores import RUN, CatalogTable, DeltaFolder, Files, Store
 from nl_spark.distributed.files import one_row
 from nl_spark.errors import InputError
 from nl_spark.ml import NetworkLassoModel
-from nl_spark.ml.storage import Stored
+from nl_spark.ml.integrity import damaged, reading
+from nl_spark.ml.storage import MODEL_CLASS, TABLES, Stored, parse
 
 # The summary is written first and removed last, so that it lists every run that left any rows.
 ORDER = (SUMMARY, MODEL, CLUSTERS, ROWS, NODES)
@@ -65,6 +68,12 @@ class Runs:
         ours = [prefix, *(f"{prefix}_{name}" for name in ORDER)]
         return isinstance(source, Table) and source.name.replace("`", "").lower() in ours
 
+    def replaces_any(self, files: Collection[str]) -> bool:
+        if isinstance(self.location, Location):
+            return any(self.replaces(file_at(file)) for file in files)
+        ours = {file for store in self.stores.values() for file in store.files()}
+        return not ours.isdisjoint(files)
+
     def prepare(self) -> None:
         if isinstance(self.location, Table):
             _check_catalog(self.spark, self.location)
@@ -77,6 +86,16 @@ class Runs:
 
     def version(self) -> str | None:
         return max(self.stores[NODES].runs(), default=None)
+
+    def job(self) -> str | None:
+        """The job whose output is there, or else the last that began to publish."""
+        summaries = self.stores[SUMMARY].runs()
+        run = self.version() or max(summaries, default=None)
+        if run in self.stores[MODEL].runs():
+            return FIT
+        if run is None or run not in summaries:
+            return None
+        return job_of(self.stores[SUMMARY].read(run).columns)
 
     def publish(self, results: Results, last_check: Callable[[], None]) -> None:
         tables = {SUMMARY: self._summary(results), **results.tables}
@@ -100,14 +119,25 @@ class Runs:
     def load_model(self) -> NetworkLassoModel:
         run = self.version()
         if run is None or run not in self.stores[MODEL].runs():
-            raise InputError(f"{self.location} holds no stored model")
-        table = self.stores[MODEL].read(run)
-        (head,) = table.where("metadata is not null").select("metadata").head(1)
+            lacking = NODES if run is None else MODEL
+            raise InputError(
+                f"{self.location} holds no stored model: its table {lacking!r} is missing or empty"
+            )
+        source = repr(str(self.location))
+        with reading(source, MODEL):
+            table = self.stores[MODEL].read(run)
+            heads = []
+            if "metadata" in table.columns:
+                heads = table.where("metadata is not null").select("metadata").head(1)
+        if not heads:
+            raise damaged(source, f"the table {MODEL!r} lacks its row of metadata")
         parts = {
-            name: table.where(F.col(name).isNotNull()).select(f"`{name}`.*")
-            for name in table.columns[1:]
+            name: table.where(F.col(name).isNotNull()).select(f"{name}.*")
+            for name in TABLES
+            if name in table.columns
         }
-        return NetworkLassoModel.restore(Stored(json.loads(head.metadata), parts))
+        metadata = parse(heads[0].metadata, MODEL_CLASS, source)
+        return NetworkLassoModel.restore(Stored(metadata, parts, source))
 
     def _store(self, name: str) -> Store:
         text = self.format in ("csv", "json")

@@ -27,6 +27,9 @@ class Store(Protocol):
 
     def runs(self) -> set[str]: ...
 
+    def files(self) -> Collection[str]:
+        """The URIs of its files, as Spark lists them."""
+
     def read(self, run: str) -> DataFrame: ...
 
     def add(self, rows: DataFrame, run: str, names: Sequence[str] | None) -> None: ...
@@ -44,7 +47,7 @@ class Files:
         self.spark, self.location, self.format = spark, location, file_format
 
     def check(self, rows: DataFrame | None = None) -> None:
-        if is_delta(self.spark, self.location):
+        if is_delta(self.spark, self.location.pattern):
             raise InputError(f"{self.location} is a Delta table: pass --output-format delta")
         if foreign := [file for file, run in self._files().items() if not run]:
             raise InputError(
@@ -55,11 +58,18 @@ class Files:
     def runs(self) -> set[str]:
         return set(filter(None, self._files().values()))
 
+    def files(self) -> Collection[str]:
+        return self._files().keys()
+
     def read(self, run: str) -> DataFrame:
-        return self.spark.read.format(self.format).load(self._partition(run).pattern)
+        """In the format that the run wrote, which need not be this job's."""
+        names = "/".join(file.rpartition("/")[2] for file in self.files() if f"={run}/" in file)
+        written = next((kind for kind in ("csv", "json") if f".{kind}" in names), "parquet")
+        return self.spark.read.load(self._partition(run).pattern, written, header=True)
 
     def add(self, rows: DataFrame, run: str, names: Sequence[str] | None) -> None:
-        write_files(rows, self._partition(run).uri, self.format, names, maxRecordsPerFile=0)
+        title, uri = self.location.path.name, self._partition(run).uri
+        write_files(title, rows, uri, self.format, names, maxRecordsPerFile=0)
 
     def commit(self, rows: DataFrame, run: str, names: Sequence[str] | None) -> None:
         self.add(rows.repartition(1), run, names)  # One object is all that a store adds at once.
@@ -113,6 +123,10 @@ class CatalogTable:
             self.spark.catalog.refreshTable(self.name)
         found = self.spark.table(self.name).select(RUN).distinct().collect()
         return {run for (run,) in found if re.fullmatch(RUN_ID, run or "")}
+
+    def files(self) -> Collection[str]:
+        table = self._table()
+        return [] if table is None else table.inputFiles()
 
     def read(self, run: str) -> DataFrame:
         return self.spark.table(self.name).where(F.col(RUN) == run).drop(RUN)
@@ -174,7 +188,8 @@ class DeltaFolder(CatalogTable):
         super().check(rows)
 
     def _table(self) -> DataFrame | None:
-        return self.spark.table(self.name) if is_delta(self.spark, self.location) else None
+        exists = is_delta(self.spark, self.location.pattern)
+        return self.spark.table(self.name) if exists else None
 
     def _create(self, writer: DataFrameWriter) -> None:
         writer.save(self.location.uri)

@@ -1,11 +1,14 @@
 """Publish to a folder that can be renamed: all results are written aside, then swapped in."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Collection
 
-from nl_spark.cli.locations import Location, Table
+from nl_spark.cli.locations import Location, Table, file_at
 from nl_spark.cli.publishing import swap
 from nl_spark.cli.publishing.folder import Folder
-from nl_spark.cli.publishing.results import MODEL, NODES, Results, write_files
+from nl_spark.cli.publishing.results import FIT, MODEL, NODES, Results, job_of, write_files
+
+SUMMARY_FILE = "summary.json"
 
 
 class Swapped:
@@ -20,11 +23,25 @@ class Swapped:
     def replaces(self, source: Location | Table) -> bool:
         return self.location.holds(source)
 
+    def replaces_any(self, files: Collection[str]) -> bool:
+        return any(self.replaces(file_at(file)) for file in files)
+
     def prepare(self) -> None:
         swap.prepare(self.location)
 
     def version(self) -> frozenset[str] | None:
         return swap.manifest(Folder(self.location))
+
+    def job(self) -> str | None:
+        """The job whose output is there."""
+        if (files := self.version()) is None:
+            return None
+        if "metadata" in files or MODEL in files:
+            return FIT
+        try:
+            return job_of(json.loads(Folder(self.location).read(SUMMARY_FILE)))
+        except (FileNotFoundError, ValueError):  # A damaged output, which never had a model.
+            return None
 
     def publish(self, results: Results, last_check: Callable[[], None]) -> None:
         tables = dict(results.tables)
@@ -35,8 +52,8 @@ class Swapped:
             elif results.model:
                 results.model.save((staging.location / MODEL).uri)
             for name, table in tables.items():
-                write_files(table, (staging.location / name).uri, self.format, results.names)
-            staging.write_json("summary.json", results.summary)
+                write_files(name, table, (staging.location / name).uri, self.format, results.names)
+            staging.write_json(SUMMARY_FILE, results.summary)
             for name, text in self.attachments.items():
                 staging.write(name, text)
             last_check()

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+from pyspark.sql import DataFrame
+
 from nl_spark.cli.locations import Location, Table
 from nl_spark.distributed.inputs.names import Names
 from nl_spark.errors import InputError
@@ -18,6 +20,9 @@ class Kind(Enum):
     NUMBER = "number"
     TIME = "time"
     TEXT = "text"
+
+
+NAMING = (Kind.ID, Kind.TEXT)  # Ids and keys, which are compared with those of other tables.
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,11 @@ class Request:
             if found:
                 names[found[0]] = name
         return _distinct(names, keep=self.kinds)
+
+
+def by_position(table: DataFrame) -> DataFrame:
+    """The table with the columns c0, c1, ..., so that no name of the user's is part of SQL."""
+    return table.toDF(*(f"c{index}" for index in range(len(table.columns))))
 
 
 def listing(names: Sequence[str]) -> str:

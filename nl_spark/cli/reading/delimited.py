@@ -5,15 +5,18 @@ columns are named c0, c1, ..., so that no text from a file or a flag is ever par
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
+from itertools import compress
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from nl_spark.cli.reading.columns import Kind, Request
+from nl_spark.cli.reading.columns import NAMING, Kind, Request
 from nl_spark.cli.reading.layout import ENCODING_ADVICE, UNDECODED, Dialect, Layout
 from nl_spark.cli.reading.notation import GROUPED, PLAIN, Notation
+from nl_spark.cli.reading.spelling import is_variant, with_plain_spaces, without_decimals
+from nl_spark.cli.reading.text import MARKS
 from nl_spark.errors import SHOWN, InputError, few
 
 log = logging.getLogger(__name__)
@@ -31,11 +34,29 @@ class CsvTable:
         self.cells = {name: f"c{index}" for index, name in enumerate(self.names)}
         self.kinds = {name: kind for name, kind in request.kinds.items() if name in self.cells}
         self.ids = [self.cells[name] for name in request.ids if name in self.cells]
-        self.text, self.timestamp = text, ISO_TIME.format
+        texts = [self.cells[name] for name, kind in self.kinds.items() if kind in NAMING]
+        self.lines = text.withColumns({cell: F.expr(with_plain_spaces(cell)) for cell in texts})
+        self.timestamp = ISO_TIME.format
         if pattern := dialect.option("timestampformat", "dateformat"):
-            self.text = text.withColumn("pattern", F.lit(pattern))
+            self.lines = self.lines.withColumn("pattern", F.lit(pattern))
             self.timestamp = "try_to_timestamp({}, pattern)".format
+        self.is_row = "mark is null"  # Any other line is a comment.
         self.failed: set[str] = set()
+        self.marks: set[str] = set()  # Those of all lines.
+
+    @property
+    def text(self) -> DataFrame:
+        return self.lines.where(self.is_row)
+
+    def admit(self, marks: Collection[str]) -> None:
+        """Take the lines with these marks for rows."""
+        self.is_row = " or ".join(["mark is null", *(f"mark = '{mark}'" for mark in marks)])
+        inspect([self])
+
+    def comments(self, mark: str) -> str:
+        """A few lines with this mark, for a message."""
+        line = F.concat_ws(self.layout.separator or " ", *self.cells.values())
+        return few(row[0] for row in self.lines.where(f"mark = '{mark}'").select(line).head(SHOWN))
 
     def tests(self) -> list[str]:
         """Conditions on a row, as SQL, that decide whether and how the table is converted."""
@@ -43,8 +64,8 @@ class CsvTable:
         for name, kind in self.kinds.items():
             cell = self.cells[name]
             tests += {
-                Kind.ID: [_undecoded(cell), _not_integer(cell), _total(cell)],
-                Kind.TEXT: [_undecoded(cell)],
+                Kind.ID: [_undecoded(cell), _not_integer(cell), is_variant(cell), _total(cell)],
+                Kind.TEXT: [_undecoded(cell), _not_integer(cell), is_variant(cell)],
                 Kind.NUMBER: [PLAIN.violated(cell)],
                 Kind.TIME: [PLAIN.violated(cell), self._not_timestamp(cell)],
             }[kind]
@@ -53,6 +74,10 @@ class CsvTable:
     def has_integer_ids(self) -> bool:
         return not any(_not_integer(cell) in self.failed for cell in self.ids)
 
+    def has_variants(self, name: str) -> bool:
+        """Whether some id or key in this column has a plainer spelling."""
+        return is_variant(self.cells[name]) in self.failed
+
     def converted(self, integer_ids: bool) -> DataFrame:
         self._check_text()
         values = {name: f"nullif({cell}, '')" for name, cell in self.cells.items()}
@@ -60,7 +85,10 @@ class CsvTable:
         for name, kind in self.kinds.items():
             cell = self.cells[name]
             if kind is Kind.ID and integer_ids:
-                values[name] = f"try_cast({cell} as bigint)"
+                digits = without_decimals(cell) if self.has_variants(name) else cell
+                values[name] = f"try_cast({digits} as bigint)"
+            elif kind is Kind.TEXT and _not_integer(cell) not in self.failed:
+                values[name] = without_decimals(values[name])
             elif kind is Kind.TIME and self._holds_timestamps(cell):
                 values[name] = self.timestamp(cell)
             elif kind in (Kind.NUMBER, Kind.TIME):
@@ -153,16 +181,22 @@ def inspect(tables: Sequence[CsvTable]) -> None:
     """Run every table's tests, all in one query."""
     if not tables:
         return
+
+    def any_line(conditions: Iterable[str]) -> str:
+        return f"array({', '.join(f'bool_or({condition})' for condition in conditions)})"
+
     verdicts = [
-        table.text.selectExpr(
+        table.lines.selectExpr(
             f"{index} as position",
-            f"array({', '.join(f'bool_or({test})' for test in table.tests())}) as failed",
+            any_line(f"({table.is_row}) and ({test})" for test in table.tests()),
+            any_line(f"mark = '{mark}'" for mark in MARKS),
         )
         for index, table in enumerate(tables)
     ]
-    for position, failed in reduce(lambda both, one: both.union(one), verdicts).collect():
+    for position, failed, marked in reduce(lambda both, one: both.union(one), verdicts).collect():
         table = tables[position]
-        table.failed = {test for test, found in zip(table.tests(), failed, strict=True) if found}
+        table.failed = set(compress(table.tests(), failed))
+        table.marks = set(compress(MARKS, marked))
 
 
 def _undecoded(cell: str) -> str:
@@ -170,9 +204,9 @@ def _undecoded(cell: str) -> str:
 
 
 def _not_integer(cell: str) -> str:
-    """True unless the text would come back as written from a 64-bit integer."""
+    """True unless the text is a 64-bit integer as Spark writes it, perhaps with .0 after it."""
     written = f"coalesce(cast(try_cast({cell} as bigint) as string), '')"
-    return f"{cell} != {written} and not {_total(cell)}"
+    return f"{cell} != {written} and {cell} = {without_decimals(cell)} and not {_total(cell)}"
 
 
 def _total(cell: str) -> str:

@@ -51,6 +51,7 @@ class Layout:
     separator: str | None
     header: Sequence[str]
     preamble: Sequence[str]  # The lines that are no rows: titles, comments and the header's own.
+    headless: bool = False
 
 
 def find_layout(request: Request, lines: Sequence[str], dialect: Dialect) -> Layout:
@@ -59,15 +60,16 @@ def find_layout(request: Request, lines: Sequence[str], dialect: Dialect) -> Lay
     if UNDECODED in lines[0] and "\0" in lines[0]:
         raise InputError(f"{request.location} is neither Parquet nor text: {ENCODING_ADVICE}")
     rows = [line for line in lines if not is_comment(line)]
-    comments = [line for line in lines if is_comment(line)]
+    if not rows and re.match(r"\s*#+[^#\s]", lines[-1]):  # Every row may begin with a #tag.
+        rows = [lines[-1]]
     if request.header:
-        return _headless(request, request.header, rows, comments, dialect)
+        return _headless(request, request.header, rows, dialect)
     layout = _best_header(request, lines, rows, dialect)
     if len(request.ids) == 2 and request.missing(layout.header) and rows:
         pair = rows[0].split()
         if len(pair) == 2 and (is_comment(lines[0]) or "".join(pair).isdecimal()):
-            return _headless(request, request.ids, rows, comments, dialect)
-        if comments or re.fullmatch(r"[-+.,;|e\d\s]+", rows[0]):
+            return _headless(request, request.ids, rows, dialect)
+        if any(map(is_comment, lines)) or re.fullmatch(r"[-+.,;|e\d\s]+", rows[0]):
             raise InputError(
                 f"{request.location} has no header with {listing(request.ids)}: name the columns "
                 f"of its line {listing(rows[:1])}, as in --edge-columns src,dst,weight "
@@ -82,16 +84,12 @@ def is_comment(line: str) -> bool:
 
 
 def _headless(
-    request: Request,
-    header: Sequence[str],
-    rows: Sequence[str],
-    comments: Sequence[str],
-    dialect: Dialect,
+    request: Request, header: Sequence[str], rows: Sequence[str], dialect: Dialect
 ) -> Layout:
     # Blanks come before tabs, so that a list can mix them.
     for separator in sorted(dialect.separators, key=lambda separator: separator == "\t"):
         if not rows or len(dialect.split(rows[0], separator)) == len(header):
-            return Layout(separator, header, comments)
+            return Layout(separator, header, (), headless=True)
     raise InputError(
         f"the line {listing(rows[:1])} of {request.location} does not have "
         f"the {len(header)} columns {listing(header)}"

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-SPACES = " \u00a0\u202f"  # Spreadsheets group digits with the no-break ones.
+NO_BREAK = "\u00a0\u2007\u202f"
+SPACES = " " + NO_BREAK  # Spreadsheets group digits with the no-break ones.
+#: How text begins that a spreadsheet would run. A sign alone is harmless.
+FORMULA = r"(\s*[=@]|\s*[+-][\s\S]|[\t\r])"
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,8 @@ class Notation:
         if self.grouping:
             whole = f"([0-9]+|[1-9][0-9]{{0,2}}([{self.grouping}][0-9]{{3}})+)"
         number = f"[+-]?({whole}({mark}[0-9]*)?|{mark}[0-9]+)([eE][+-]?[0-9]+)?"
-        return f"{cell} not rlike '^( *{number} *)?$'"
+        padding = f"[{SPACES}]*" if self.grouping else " *"  # `value` drops what groups digits.
+        return f"{cell} not rlike '^{padding}({number}{padding})?$'"
 
     def value(self, cell: str) -> str:
         if self.grouping:

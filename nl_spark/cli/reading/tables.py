@@ -1,20 +1,20 @@
 """Input tables: a catalog's, or Delta, Parquet, JSON lines or CSV, each known by its content."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import IntegralType
 
 from nl_spark.cli.failures import SetupError
 from nl_spark.cli.locations import Location, Table, is_delta
 from nl_spark.cli.reading import text
-from nl_spark.cli.reading.columns import Request
+from nl_spark.cli.reading.columns import Kind, Request
 from nl_spark.cli.reading.delimited import CsvTable, inspect
+from nl_spark.cli.reading.ids import reconciled
 from nl_spark.cli.reading.layout import Dialect, find_layout
 from nl_spark.errors import SHOWN, InputError, few
 
@@ -28,18 +28,21 @@ NO_DELTA = re.compile(
 
 
 def read_tables(
-    spark: SparkSession, requests: Sequence[Request], dialect: Dialect, *, text_ids: bool = False
+    spark: SparkSession,
+    requests: Sequence[Request],
+    dialect: Dialect,
+    fitted: Mapping[Kind, DataFrame] | None = None,
+    check_files: Callable[[Request, list[str]], None] = lambda *_: None,
 ) -> list[DataFrame]:
-    """Read tables that refer to the same nodes, and so must agree on the type of an id.
+    """Read the nodes and any edges. `fitted` has a model's ids and keys, one column each.
 
-    Ids in CSV become integers only if every id of every table is one, and `text_ids` is false.
+    `check_files` sees the URIs of each table's files.
     """
     tables = [_open(spark, request, dialect) for request in requests]
+    for request, table in zip(requests, tables, strict=True):
+        check_files(request, (table.lines if isinstance(table, CsvTable) else table).inputFiles())
     inspect([table for table in tables if isinstance(table, CsvTable)])
-    integer_ids = not text_ids and all(map(_has_integer_ids, tables, requests))
-    return [
-        table.converted(integer_ids) if isinstance(table, CsvTable) else table for table in tables
-    ]
+    return reconciled(requests, tables, fitted or {})
 
 
 def _open(spark: SparkSession, request: Request, dialect: Dialect) -> DataFrame | CsvTable:
@@ -47,7 +50,7 @@ def _open(spark: SparkSession, request: Request, dialect: Dialect) -> DataFrame 
     with _reading(location):
         if isinstance(location, Table):
             table = spark.read.table(location.name)
-        elif is_delta(spark, location):
+        elif is_delta(spark, location.glob):
             table = spark.read.format("delta").load(location.uri)
         else:
             return _open_files(spark, request, location, dialect)
@@ -57,7 +60,7 @@ def _open(spark: SparkSession, request: Request, dialect: Dialect) -> DataFrame 
 def _open_files(
     spark: SparkSession, request: Request, location: Location, dialect: Dialect
 ) -> DataFrame | CsvTable:
-    pattern = location.pattern
+    pattern = location.glob
     files = spark.read.text(pattern).inputFiles()
     if not files:
         raise InputError(f"{location} holds no data (Spark skips names that begin with _ or .)")
@@ -79,7 +82,7 @@ def _json(spark: SparkSession, location: Location, first: str, dialect: Dialect)
     fixed = {"mode": "PERMISSIVE", "samplingRatio": "1", "columnNameOfCorruptRecord": CORRUPT}
     # Not the user's to say: given JSON lines, it would read the first and drop the rest.
     fixed["multiLine"] = str(first.lstrip()[0] == "[" and first.rstrip()[-1] != "]")
-    table = spark.read.options(**dialect.json).options(**fixed).json(location.pattern)
+    table = spark.read.options(**dialect.json).options(**fixed).json(location.glob)
     if CORRUPT not in table.columns:
         return table
     found = []
@@ -93,13 +96,6 @@ def _json(spark: SparkSession, location: Location, first: str, dialect: Dialect)
 
 def _respelt(table: DataFrame, request: Request) -> DataFrame:
     return table.toDF(*request.respell(table.columns))
-
-
-def _has_integer_ids(table: DataFrame | CsvTable, request: Request) -> bool:
-    if isinstance(table, CsvTable):
-        return table.has_integer_ids()
-    ids = [column for column in table.schema if column.name in request.ids]
-    return all(isinstance(column.dataType, IntegralType) for column in ids)
 
 
 @contextmanager

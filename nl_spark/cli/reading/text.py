@@ -9,6 +9,8 @@ OPENING_LINES = 50
 JOINER = "\x1f"  # The unit separator, which text does not hold.
 DEFAULTS = {"escape": '"', "ignoreLeadingWhiteSpace": "true", "ignoreTrailingWhiteSpace": "true"}
 FIXED = {"header": "false", "mode": "PERMISSIVE", "columnNameOfCorruptRecord": "malformed"}
+#: How a line begins that may be a comment or a row: as in "# a b", or as in "#a b".
+LOOSE, TIGHT = MARKS = ("loose", "tight")
 
 
 def opening_lines(spark: SparkSession, pattern: str, dialect: Dialect) -> list[str]:
@@ -18,11 +20,14 @@ def opening_lines(spark: SparkSession, pattern: str, dialect: Dialect) -> list[s
 
 
 def cells(spark: SparkSession, pattern: str, layout: Layout, dialect: Dialect) -> DataFrame:
-    """The columns c0, c1, ... and `malformed`, which holds a line with another number of them."""
+    """The columns c0, c1, ... and `malformed`, which holds a line with another number of them.
+
+    Where comments can stand among the rows, `mark` is set for one that is shaped like a row.
+    """
     names = [f"c{index}" for index in range(len(layout.header))]
     if layout.separator is BLANKS:
         words = F.regexp_extract_all("line", F.lit(r"\S+"), 0)
-        text = _lines(spark, pattern, dialect).where(~F.col("line").rlike(r"^\s*#"))
+        text = _lines(spark, pattern, dialect)
         text = text.withColumn("words", words).selectExpr(
             *(f"get(words, {index}) as {name}" for index, name in enumerate(names)),
             f"if(size(words) = {len(names)}, null, line) as malformed",
@@ -42,9 +47,17 @@ def cells(spark: SparkSession, pattern: str, layout: Layout, dialect: Dialect) -
     skipped = (content.isin(known) & ~malformed.rlike("[0-9]")) | malformed.isin(
         list(layout.preamble)
     )
-    if any(map(is_comment, layout.preamble)):
-        skipped |= malformed.startswith("#")
-    return text.where(~skipped)
+    commented = layout.headless or layout.separator is BLANKS
+    if commented or any(map(is_comment, layout.preamble)):
+        skipped |= malformed.rlike(r"^\s*#")
+    mark = mark_of("c0") if commented else "string(null)"
+    return text.where(~skipped).withColumn("mark", F.expr(mark))
+
+
+def mark_of(cell: str) -> str:
+    """One of the MARKS, or null for text that does not begin with #."""
+    form = rf"if({cell} rlike r'^#+(\s|$)', '{LOOSE}', '{TIGHT}')"
+    return f"if(startswith({cell}, '#'), {form}, null)"
 
 
 def _lines(spark: SparkSession, pattern: str, dialect: Dialect) -> DataFrame:
