@@ -10,9 +10,8 @@ from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 from sklearn.preprocessing import scale
 
 from nl_spark import InputError, NetworkLasso, NetworkLassoModel, losses
-from nl_spark.distributed.inputs.scales import Scales
 from tests.reference import objective_at, reference
-from tests.spark.tables import edge_table, grid, solution, values
+from tests.spark.tables import edge_table, grid, node_table, solution, values
 
 GRID, COLUMNS = grid(4), ["mm", "grams"]
 POINTS = np.random.default_rng(0).normal([1, 500], [2, 900], (16, 2))
@@ -38,14 +37,14 @@ def nearest_pairs(points):
     [(losses.SquaredDistance(), 2), (losses.AbsoluteDistance(), 1)],
 )
 def test_a_distance_cost_is_solved_in_standard_units_within_its_bounds(spark, loss, blocks):
-    lasso = NetworkLasso(featuresCols=COLUMNS, loss=loss, lam=0.2, blocks=blocks)
-    lasso.setParams(standardization=True, lowerBounds={"mm": -0.45}, upperBounds={"grams": 431})
+    lasso = NetworkLasso(featuresCols=COLUMNS, loss=loss, lam=0.45, blocks=blocks)
+    lasso.setParams(standardization=True, lowerBounds={"mm": -0.25}, upperBounds={"grams": 431})
     x = solution(lasso.fit(table(spark), edges=edge_table(spark, GRID)).nodes)[0]
 
-    bounded = losses.Constrained(loss, lower={0: -0.45 / SCALE[0]}, upper={1: 431 / SCALE[1]})
-    least = reference(bounded, GRID, POINTS / SCALE, lam=0.2)[0]
-    assert objective_at(x / SCALE, loss, GRID, POINTS / SCALE, lam=0.2) == pytest.approx(least)
-    assert (x[:, 0].min(), x[:, 1].max()) == (-0.45, 431)
+    bounded = losses.Constrained(loss, lower={0: -0.25 / SCALE[0]}, upper={1: 431 / SCALE[1]})
+    least = reference(bounded, GRID, POINTS / SCALE, lam=0.45)[0]
+    assert objective_at(x / SCALE, loss, GRID, POINTS / SCALE, lam=0.45) == pytest.approx(least)
+    assert (x[:, 0].min(), x[:, 1].max()) == (-0.25, 431)
 
 
 def test_a_sparse_distance_still_pulls_to_the_features_own_zero(spark):
@@ -56,15 +55,17 @@ def test_a_sparse_distance_still_pulls_to_the_features_own_zero(spark):
     np.testing.assert_allclose(solution(model.nodes)[0], kept * POINTS, rtol=1e-6, atol=0)
 
 
-@pytest.mark.parametrize("linear", [True, False])
-def test_an_entry_on_its_bound_comes_back_as_that_number(linear):
-    spread, bound = np.random.default_rng(0).lognormal(size=(2, 200))
-    scales = Scales(0 * spread, spread, linear)
-    bound = np.append(bound, 1) if linear else bound
-    loss = losses.LeastSquares() if linear else losses.SquaredDistance()
-    standard = scales.standard_loss(losses.Constrained(loss, lower=-bound, upper=bound))
-    x = np.array([standard.lower, standard.upper])
-    assert np.array_equal(scales.to_original(x, (-bound, bound)), [-bound, bound])
+@pytest.mark.parametrize("loss", ["least-squares", "squared-distance"])
+def test_an_entry_on_its_bound_comes_back_as_that_number(spark, loss):
+    """Bounds that meet pin x. Of so many, some do not survive a change of units and back."""
+    rng = np.random.default_rng(0)
+    features, labels = rng.lognormal(size=(16, 30)), rng.normal(size=16)
+    linear = loss == "least-squares"
+    bound = rng.normal(size=30 + linear).tolist()
+    lasso = NetworkLasso(loss=loss, lam=1, lowerBounds=bound, upperBounds=bound)
+    lasso.setParams(standardization=True, labelCol="y" if linear else None)
+    model = lasso.fit(node_table(spark, features, labels), edges=edge_table(spark, GRID))
+    assert solution(model.nodes)[0].tolist() == [bound] * 16
 
 
 def test_with_a_lambda_the_columns_count_as_they_are(spark):
@@ -103,11 +104,13 @@ def test_a_warm_start_keeps_the_units_of_its_lambda(spark, apart):
 
 
 def test_a_new_node_between_its_neighbours_keeps_their_bounds(spark):
-    points = np.column_stack([POINTS[:, 0] - 20, POINTS[:, 1]])
-    lasso = NetworkLasso(penalty="squared", lam=0.1, standardization=True, **BOTH)
-    model = lasso.setParams(neighbours=5, lowerBounds={"mm": 0.7}).fit(table(spark, points))
-    found = model.transform(table(spark, points + 0.1).drop("id")).collect()
-    assert {row.x[0] for row in found} == {0.7}
+    rng = np.random.default_rng(0)
+    features, floor = rng.normal(size=(16, 31)), rng.uniform(10, 20, 30).tolist()
+    lasso = NetworkLasso(penalty="squared", lam=0.1, lowerBounds=[*floor, -np.inf])
+    lasso.setStandardization(True)
+    model = lasso.fit(node_table(spark, features), edges=edge_table(spark, GRID))
+    links = values(spark, "src, dst", "(99, 0), (99, 15)")
+    assert model.transform(values(spark, "id", "(99)"), edges=links).first().x[:30] == floor
 
 
 def test_an_own_cost_is_refused_and_not_ignored(spark):
