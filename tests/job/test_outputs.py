@@ -133,8 +133,10 @@ def test_no_wildcard_gets_an_input_past_the_guard(earlier, capsys, kind, flag, p
 def test_no_other_name_gets_a_table_past_the_guard(spark, capsys):
     name = f"out_{uuid.uuid4().hex}"
     publish(opened(spark, "predict", f"table:{name}"))
-    job = f"{JOBS['predict']} --nodes table:default.{name}_nodes --output table:{name}"
-    assert "would replace --nodes" in fail(job, capsys)[1]
+    spark.table(f"{name}_nodes").select("id").createTempView(f"view_{name}")
+    for other in (f"default.{name}_nodes", f"view_{name}"):
+        job = f"{JOBS['predict']} --nodes table:{other} --output table:{name}"
+        assert "would replace --nodes" in fail(job, capsys)[1]
 
 
 @pytest.mark.parametrize("name", ["o:c", "o*", "_o %41#?"])
