@@ -179,6 +179,7 @@ def _read(spark: SparkSession, path: str, kind: str) -> Stored | None:
         if name in metadata["tables"]:
             with reading(repr(path), name):
                 tables[name] = spark.read.parquet(literal(f"{path}/{name}"))
+                _ = tables[name].schema  # Connect opens the files only now.
     return Stored(metadata, tables, repr(path))
 
 

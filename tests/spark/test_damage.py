@@ -97,3 +97,6 @@ def test_a_new_model_misses_one_file_of_several(either_spark, tmp_path):
     last.unlink()
     with pytest.raises(InputError, match="'nodes' has 2 rows, not 4"):
         lasso.fit(table, warm_start=tmp_path)
+    lose_a_folder(tmp_path, "places")
+    with pytest.raises(InputError, match="the table 'places' is missing"):
+        lasso.fit(table, warm_start=tmp_path)
