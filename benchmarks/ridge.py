@@ -1,16 +1,20 @@
-"""Which ridge should be the default? Test error by ridge, relative to the best ridge's.
+"""The default ridge against fixed ones: test error relative to the default's.
 
 Features are standardised and the graph has the default weighting. For each ridge, `solve` chooses
 lambda on its own held-out fifth of the training data; the test data is separate from both. Errors
 are mean squared error or the share misclassified, averaged over the seeds.
 
-    python benchmarks/ridge.py [--losses least-squares hinge logistic] [--sacramento FILE]
+    python benchmarks/ridge.py [--losses least-squares hinge logistic] [--data FOLDER]
+
+The folder holds sacramento/Sacramentorealestatetransactions.csv and california/housing.csv.
 """
 
 import argparse
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,7 +23,7 @@ from scipy.spatial import KDTree
 from nl_spark import graphs, losses, solve, weber
 from nl_spark.experiments import house_prices
 
-RIDGES = [0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0]
+RIDGES = [None, 0.001, 0.01, 0.03, 0.3]
 NEIGHBOURS = 5
 
 
@@ -52,7 +56,7 @@ def districts(nodes: int, rows: int, width: int, noise: float, classes: bool, se
     return draw(nodes), draw(4000), False
 
 
-def sacramento(path: str, classes: bool, seed: int):
+def sacramento(path: Path, classes: bool, seed: int):
     """The experiment's splits; the class is whether a house costs more than the mean."""
     split = house_prices.Split.of(house_prices.read_sales(path), seed)
 
@@ -66,6 +70,18 @@ def sacramento(path: str, classes: bool, seed: int):
     return table(split.train), table(split.test), True
 
 
+def california(path: Path, classes: bool, seed: int):
+    """4,000 block groups to fit and 4,000 to test, on income, age and three log counts."""
+    groups = pd.read_csv(path).sample(8000, random_state=seed)
+    counts = np.log(groups[["total_rooms", "population", "households"]])
+    features = pd.concat([groups[["median_income", "housing_median_age"]], counts], axis=1)
+    features = ((features - features.mean()) / features.std()).to_numpy()
+    value, places = groups["median_house_value"], groups[["latitude", "longitude"]].to_numpy()
+    y = (value > value.median() if classes else value).to_numpy(float)
+    halves = slice(4000), slice(4000, None)
+    return *(Table(places[h], np.arange(4000), features[h], y[h]) for h in halves), True
+
+
 def error(loss: losses.Loss, train: Table, test: Table, spherical: bool) -> float:
     adjacency = graphs.neighbour_graph(train.places, NEIGHBOURS, spherical=spherical)
     links = graphs.neighbour_links(test.places, train.places, NEIGHBOURS, spherical=spherical)
@@ -77,7 +93,7 @@ def error(loss: losses.Loss, train: Table, test: Table, spherical: bool) -> floa
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--losses", nargs="+", default=["least-squares", "hinge", "logistic"])
-    parser.add_argument("--sacramento", help="Sacramentorealestatetransactions.csv")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()
 
@@ -94,18 +110,26 @@ def main() -> None:
                 (100, 10, 20, 0.5),
             ]
         }
-        if args.sacramento:
-            problems["Sacramento"] = partial(sacramento, args.sacramento, classes)
-        errors = pd.DataFrame(index=list(problems), columns=RIDGES, dtype=float)
+        for title, make, path in [
+            ("Sacramento", sacramento, "sacramento/Sacramentorealestatetransactions.csv"),
+            ("California", california, "california/housing.csv"),
+        ]:
+            if (args.data / path).exists():
+                problems[title] = partial(make, args.data / path, classes)
+            else:
+                print(f"{title} is skipped: {args.data / path} is absent")
+        columns = [str(ridge or "default") for ridge in RIDGES]
+        errors, seconds = (pd.DataFrame(0.0, list(problems), columns) for _ in range(2))
         for title, problem in problems.items():
             cases = [problem(seed) for seed in range(args.seeds)]
-            for ridge in RIDGES:
-                loss = losses.named(name, ridge=ridge)
-                errors.loc[title, ridge] = np.mean([error(loss, *case) for case in cases])
-        relative = errors.div(errors.min(axis=1), axis=0)
+            for ridge, column in zip(RIDGES, columns, strict=True):
+                loss, started = losses.named(name, ridge=ridge), time.perf_counter()
+                errors.loc[title, column] = np.mean([error(loss, *case) for case in cases])
+                seconds.loc[title, column] = time.perf_counter() - started
+        relative = errors.div(errors["default"], axis=0)
         relative.loc["mean"] = relative.mean()
-        table = relative.assign(best=errors.min(axis=1)).round(3)
-        print(f"\n{name} (a node's rows x features)\n{table.to_string(na_rep='')}", flush=True)
+        relative.loc["time"] = np.exp(np.log(seconds.div(seconds["default"], axis=0)).mean())
+        print(f"\n{name} (a node's rows x features)\n{relative.round(3).to_string()}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """From a user's arrays to a checked Block."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from nl_spark.checks import (
     check_finite,
     check_hold_out,
     check_weights,
+    hold_out_for,
     per_exposure,
     refuse,
     simple_edges,
@@ -20,14 +22,17 @@ from nl_spark.checks import (
 from nl_spark.errors import InputError
 from nl_spark.losses import Loss
 from nl_spark.solver import Block
+from nl_spark.solver.blocks.budget import Footprint, check_size
 
 MOST_NODES = 2**31 - 1
+#: Hold out rows where most nodes have several, and else nodes.
+AUTO = "auto"
 
 
 def block_of(
     loss: Loss,
     adjacency: Any,
-    features: ArrayLike,
+    features: Any,
     labels: ArrayLike | None,
     node: ArrayLike | None,
     weights: ArrayLike | None,
@@ -37,28 +42,44 @@ def block_of(
     seed: int,
 ) -> Block:
     """Check the user's arrays, and put the rows in the order of their nodes."""
-    edges = sp.coo_matrix(adjacency)
+    edges = _matrix(adjacency)
     n = edges.shape[0]
     if edges.shape != (n, n) or not 0 < n <= MOST_NODES:
         raise InputError(f"adjacency must be square with 1 to 2³¹ − 1 nodes, not {edges.shape}")
     ids = np.arange(n)
+    if sp.issparse(features):
+        _check_memory(loss, n, features.shape, edges.nnz)
     data = _numbers("features", features)
     data = data[:, None] if data.ndim == 1 else data
     if data.ndim != 2 or len(data) == 0 or (data.shape[1] == 0 and not loss.linear):
         raise InputError(f"features must have shape (rows, d), not {data.shape}")
     owner = _owners(node, len(data), n)
-    check_finite(data, owner, "features")
     targets, factors = _targets(loss, labels, owner), None
     if weights is not None:
         factors = _per_row("weights", weights, owner)
+        if targets is not None:  # a row without a label needs no weight
+            factors = np.where(np.isnan(targets) & np.isnan(factors), 0, factors)
         check_weights(factors, owner, "weights")
+    if np.ma.is_masked(features):
+        masked = np.ma.getmaskarray(features).reshape(data.shape).any(axis=1)
+        factors = np.where(masked, 0.0, 1.0 if factors is None else factors)
+    if factors is not None and not factors.all():  # rows that are left out may hold anything
+        data = np.where(factors[:, None] > 0, data, 0)
+        targets = None if targets is None else np.where(factors > 0, targets, np.nan)
+    check_finite(data, owner, "features")
+    if targets is not None:
+        check_finite(np.where(np.isnan(targets), 0, targets)[:, None], owner, "labels")
+        if loss.classifies:
+            check_classes(targets, owner)
     if exposure is not None:
         if targets is None or not loss.exposed:
             raise InputError("an exposure goes with the Poisson loss only")
         spans = _per_row("exposure", exposure, owner)
         targets, factors = per_exposure(targets, factors, spans, owner, "exposure")
 
-    if hold_out is not None:
+    if hold_out == AUTO and targets is not None:
+        hold_out = hold_out_for(owner[~np.isnan(targets)])
+    elif hold_out not in (AUTO, None):
         check_hold_out(hold_out)
     held_out = np.zeros(len(data), bool)
     if hold_out and loss.supervised:
@@ -75,8 +96,34 @@ def block_of(
     return Block(ids, owner, data, targets, held_out, src, dst, weight, row_weight=factors)
 
 
+def _matrix(adjacency: Any) -> sp.coo_matrix:
+    """A masked weight is no edge."""
+    if sp.issparse(adjacency):
+        return sp.coo_matrix(adjacency)
+    dense = _numbers(
+        "adjacency", np.ma.filled(adjacency, 0) if np.ma.isMA(adjacency) else adjacency
+    )
+    if dense.ndim != 2:
+        raise InputError(f"adjacency must be a square matrix, not {type(adjacency).__name__}")
+    return sp.coo_matrix(dense)
+
+
+def _check_memory(loss: Loss, n: int, shape: tuple[int, ...], edges: int) -> None:
+    """Sparse features are made dense, which can take any amount."""
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        needed = Footprint.of(shape[-1], loss).total(n, shape[0], edges)
+        what = f"{shape[0]:,} rows of {shape[-1]:,} features, as dense vectors,"
+        check_size(needed, what, "that is this machine's memory, so use fewer features", memory)
+
+
 def _numbers(name: str, values: Any) -> Floats:
+    """Masked entries become NaN."""
+    if getattr(getattr(values, "dtype", None), "kind", None) == "c":
+        raise InputError(f"{name} must be real numbers, not complex ones")
     try:
+        if np.ma.isMA(values):
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         return np.asarray(values.toarray() if sp.issparse(values) else values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers in rows of equal length ({error})") from None
@@ -95,7 +142,7 @@ def _owners(node: ArrayLike | None, rows: int, n: int) -> Ints:
             raise InputError(f"features has {rows} rows for {n} nodes; give each row's `node`")
         return np.arange(n)
     owner = np.asarray(node)
-    if owner.shape != (rows,) or owner.dtype.kind not in "iu":
+    if owner.shape != (rows,) or owner.dtype.kind not in "iu" or np.ma.is_masked(node):
         raise InputError(f"node must be {rows} integers, one for each row of features")
     refuse((owner < 0) | (owner >= n), owner, f"node must be from 0 to {n - 1}")
     return owner.astype(np.int64)
@@ -105,10 +152,4 @@ def _targets(loss: Loss, labels: ArrayLike | None, owner: Ints) -> Floats | None
     if (labels is not None) != loss.supervised:
         need = "needs labels" if loss.supervised else "takes no labels"
         raise InputError(f"the loss {type(loss).__name__} {need}")
-    if labels is None:
-        return None
-    targets = _per_row("labels", labels, owner)
-    check_finite(np.where(np.isnan(targets), 0, targets)[:, None], owner, "labels")
-    if loss.classifies:
-        check_classes(targets, owner)
-    return targets
+    return None if labels is None else _per_row("labels", labels, owner)

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from nl_spark import progress
 from nl_spark._typing import Floats, Ints
-from nl_spark.array_input import block_of
-from nl_spark.errors import ConvergenceWarning
+from nl_spark.array_input import AUTO, block_of
+from nl_spark.errors import ConvergenceWarning, InputError
 from nl_spark.losses import Loss
 from nl_spark.penalties import Norm, Penalty
 from nl_spark.solver import Plan, Solver, Summary, choose, follow
@@ -46,7 +46,7 @@ def solve(
     max_iter: int | None = None,
     warm_start: Fit | None = None,
     combine: str | None = None,
-    hold_out: str = "nodes",
+    hold_out: str = AUTO,
     seed: int = 0,
 ) -> Fit:
     """Minimise the nodes' losses plus lam · Σ w_ij ‖x_i − x_j‖, or another penalty.
@@ -66,7 +66,8 @@ def solve(
         max_iter: the most passes over the edges at one lambda.
         warm_start: an earlier fit on as many nodes.
         combine: "sum", "mean", "min" or "max", for an edge listed with different weights.
-        hold_out: "nodes" or "rows": what a fifth of is held out to score a lambda.
+        hold_out: "nodes" or "rows": what a fifth of is held out to score a lambda. "auto" is rows
+            where most nodes have several.
         seed: picks that fifth.
 
     >>> import scipy.sparse as sp
@@ -79,6 +80,8 @@ def solve(
     rows = (features, labels, node, weights, exposure)
     solver = Solver(plan, block_of(loss, adjacency, *rows, combine, hold_out, seed))
     if warm_start is not None:
+        if not isinstance(warm_start, Fit):
+            raise InputError(f"warm_start must be an earlier fit, not {type(warm_start).__name__}")
         solver.full.resume(warm_start.x, warm_start.duals)
     with progress.shown():
         *trials, summary = choose(solver, plan)
@@ -100,7 +103,7 @@ def solve_path(
     tol: float = 1e-6,
     max_iter: int | None = None,
     combine: str | None = None,
-    hold_out: str | None = "nodes",
+    hold_out: str | None = AUTO,
     seed: int = 0,
 ) -> Iterator[Fit]:
     """Yield the fit at each of `lams`, each started from the last; only one is held at a time.

@@ -56,6 +56,20 @@ def check_hold_out(unit: str) -> None:
         raise InputError(f"unknown hold-out {unit!r}; choose from {few(HOLD_OUT)}")
 
 
+def default_hold_out(observed: int, repeated: int) -> str:
+    """Choose, given how many nodes have a labelled row and how many have several.
+
+    New rows of known nodes are what a panel predicts.
+    """
+    return "rows" if 2 * repeated > observed else "nodes"
+
+
+def hold_out_for(node: Ints) -> str:
+    """Return the default, given the node of each labelled row that has weight."""
+    counts = np.bincount(node)
+    return default_hold_out(int((counts > 0).sum()), int((counts > 1).sum()))
+
+
 def check_rule(combine: str | None) -> None:
     """Refuse an unknown rule for repeated edges."""
     if combine is not None and combine not in RULES:

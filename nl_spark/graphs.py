@@ -138,11 +138,14 @@ def neighbour_links(
 
 def chain_graph(times: ArrayLike, keys: ArrayLike | None = None) -> sparse.csr_matrix:
     """The symmetric adjacency (n, n) that joins each row to the next in time with the same key."""
+    masks = [np.ma.getmaskarray(column) for column in (times, keys) if np.ma.isMA(column)]
     times = np.asarray(times)
     keys = np.zeros(times.shape) if keys is None else np.asarray(keys)
     if times.ndim != 1 or keys.shape != times.shape or times.dtype.kind not in "iufMm":
         raise InputError("times must be a vector of numbers or dates, and keys one as long")
     _refuse(~np.isfinite(times), "times are missing or infinite")
+    for mask in masks:
+        _refuse(mask, "times or keys are masked")
     import pandas as pd  # slow to import, and only this function needs it
 
     key = pd.factorize(keys)[0]
@@ -158,7 +161,7 @@ def check_neighbours(k: object) -> None:
 
 def _checked_points(coordinates: ArrayLike, space: Space) -> Floats:
     try:
-        points = np.asarray(coordinates, dtype=np.float64)
+        points = np.ma.filled(np.ma.asarray(coordinates, dtype=np.float64), np.nan)
     except (TypeError, ValueError):
         raise InputError("coordinates must be numbers, equally many in every row") from None
     if points.ndim == 1:

@@ -77,6 +77,13 @@ def medians(values: Floats, group: Ints, k: int) -> Floats:
     return result
 
 
+def typical_sizes(sizes: Floats) -> Floats:
+    """Return about each column's mean without its largest twentieth, so that wild ones drop out."""
+    sample = np.sort(sizes[:: len(sizes) // 500 + 1], axis=0)
+    kept = sample[: len(sample) - len(sample) // 20 - (len(sample) > 2)]
+    return kept.sum(axis=0) / max(len(kept), 1)
+
+
 @kernel
 def _dots(width: tuple[int, ...], a: Floats, b: Floats, out: Floats) -> None:
     for i in range(len(a)):

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from nl_spark.distributed.parcels import unwrap, wrap
 from nl_spark.solver import Block, BlockSolver, Plan, block_solution
+from nl_spark.solver.block import UNCHANGED
 from tests.reference import edges_of
 
 
@@ -21,7 +22,9 @@ class LocalExchange:
         inboxes, self.mail, reports = self.mail, [{} for _ in self.blocks], []
         for block, inbox in zip(self.blocks, inboxes, strict=True):
             result = step(block, self.states[block.index], inbox)
-            self.states[block.index], outbox, report = unwrap(wrap(result))
+            state, outbox, report = unwrap(wrap(result))
+            if state is not UNCHANGED:
+                self.states[block.index] = state
             self._deliver(block.index, outbox)
             reports.append(report)
         return reports
@@ -57,7 +60,7 @@ def metis(adjacency, count):
     return np.asarray(found.vertex_part)
 
 
-def split(adjacency, features, labels, node, owner, held_out=None):
+def split(adjacency, features, labels, node, owner, held_out=None, weights=None):
     """Cut a problem into the blocks that `owner` gives for each node."""
     owner = np.unique(owner, return_inverse=True)[1]
     node = np.arange(len(features)) if node is None else node
@@ -87,13 +90,16 @@ def split(adjacency, features, labels, node, owner, held_out=None):
                 cut_node=ids.searchsorted(near[cut]),
                 cut_block=owner[far[cut]],
                 cut_weight=weight[cut],
+                row_weight=None if weights is None else weights[rows],
             )
         )
     return blocks
 
 
-def solve_in_blocks(loss, adjacency, features, labels=None, *, lam, owner, node=None, **options):
+def solve_in_blocks(
+    loss, adjacency, features, labels=None, *, lam, owner, node=None, weights=None, **options
+):
     """Return the summary, x and cluster labels."""
     plan = Plan(loss, **options)
-    exchange = LocalExchange(split(adjacency, features, labels, node, owner), plan)
+    exchange = LocalExchange(split(adjacency, features, labels, node, owner, None, weights), plan)
     return BlockSolver(plan, exchange).solve(lam, plan.tol), *exchange.solution()

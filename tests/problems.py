@@ -17,7 +17,12 @@ LOSSES = [
     losses.Hinge(ridge=0),
     losses.Logistic(ridge=0.3),
 ]
-EVERY_LOSS = [*LOSSES, losses.Huber(0.3, delta=0.5), losses.Huber(0), losses.Poisson(ridge=0.3)]
+EVERY_LOSS = [
+    *LOSSES,
+    losses.Huber(0.3, delta=0.5),
+    losses.Huber(0, delta=1.35),
+    losses.Poisson(ridge=0.3),
+]
 PENALTIES = [penalties.Norm(), penalties.L1(), penalties.Squared(), penalties.Huber(knee=0.3)]
 
 
@@ -65,7 +70,7 @@ def regions(n, seed=0):
     slopes = np.where(where[:, :1] < 0.5, [2.0, -1.0], [-2.0, 1.0])
     labels = (features * slopes).sum(axis=1) + rng.normal(0, 0.5, n)
     graph = kneighbors_graph(where, 6)
-    loss = losses.LeastSquares()
+    loss = losses.LeastSquares(ridge=0.03)
     return dict(loss=loss, adjacency=graph.maximum(graph.T), features=features, labels=labels)
 
 

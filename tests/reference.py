@@ -1,6 +1,7 @@
 """Right answers from CVXPY with Clarabel on the whole problem. Nothing here uses the solver."""
 
 import warnings
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
@@ -33,7 +34,10 @@ def total_cost(loss, x, features, labels, node, weights=None, exposure=None):
         return squares + loss.mu * cp.sum(cp.norm(x[seen], axis=1))
     labels = labels[known]
     fitted = cp.sum(cp.multiply(x[node], np.column_stack([features, np.ones(len(node))])), axis=1)
-    ridge = loss.ridge * cp.sum_squares(x[seen, :-1])
+    centre = np.tile(
+        np.zeros(features.shape[1]) if loss.centre is None else loss.centre, (len(seen), 1)
+    )
+    ridge = loss.ridge * cp.sum_squares(x[seen, :-1] - centre)
     if loss.name == "least-squares":
         return cp.sum_squares(cp.multiply(root, fitted - labels)) + ridge
     if loss.name == "huber":
@@ -125,8 +129,18 @@ def assert_feasible(x, loss):
     assert (known == known[:1])[:, list(loss.shared)].all()
 
 
+def completed(loss, summary):
+    """Give a loss the options that a fit took from the data."""
+    if not summary.loss_options:
+        return loss
+    if hasattr(loss, "loss"):
+        return replace(loss, loss=completed(loss.loss, summary))
+    return replace(loss, **summary.loss_options)
+
+
 def assert_optimal(summary, x, problem, lam, tol=1e-6):
     """Check an answer's claims against Clarabel's; return Clarabel's x."""
+    problem = problem | {"loss": completed(problem["loss"], summary)}
     least, best = reference(**problem, lam=lam)
     achieved = objective_at(x, **problem, lam=lam)
     error = (achieved - least) / max(achieved, 1e-3)

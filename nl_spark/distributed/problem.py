@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
-from nl_spark.checks import check_hold_out, check_rule
+from nl_spark.checks import check_hold_out, check_rule, default_hold_out
 from nl_spark.distributed.checkpoints.keep import expect, expect_input, keep
 from nl_spark.distributed.geometry.places import Geometry, one_per_node
 from nl_spark.distributed.inputs import census, sizes
@@ -149,7 +149,7 @@ def prepare(
 
     hold_out = options.hold_out
     if hold_out is None and blocks > 1 and loss.supervised and most_rows > 1:
-        hold_out = census.rows_per_node(table).hold_out  # since no task sees all nodes
+        hold_out = default_hold_out(*census.rows_per_node(table))  # since no task sees all nodes
     return Problem(
         table=table,
         rows=survey.rows,

@@ -23,7 +23,8 @@ FEATURES = ["beds", "baths", "sq__ft"]
 PLACE = ["latitude", "longitude"]
 SPLITS, TEST_SALES, NEIGHBOURS = 5, 200, 5
 GROWTH = 1.25
-LOSS = losses.LeastSquares(ridge=0.5)
+RIDGE = 0.5
+LOSS = losses.LeastSquares(RIDGE)
 PRICE_UNITS = 10  # the paper fits ten times the standardised price, which sets lambda's scale
 # The paper's weight is 1 / (miles + 0.1), on a globe of radius 3961 miles.
 OFFSET_MILES = 0.1
@@ -94,7 +95,7 @@ def _methods(split: Split, lams: list[float]) -> Iterator[dict[str, Any]]:
     n, mean = len(split.train), split.train["price"].mean()
     yield {"method": "training mean", "mse": np.mean((split.test["price"] - mean) ** 2)}
     # The graph has several components, so no lambda gives one model: pool the rows in one node.
-    pooled = losses.LeastSquares(ridge=n * LOSS.ridge)
+    pooled = losses.LeastSquares(ridge=n * RIDGE)
     one = solve(
         pooled, sparse.csr_matrix((1, 1)), *split.observations, node=np.zeros(n, int), lam=0
     )

@@ -73,22 +73,22 @@ class _Smooth(Smooth):
     costs: _Costs
     kinks: Kinks
 
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
         node, n, p = self.costs.rows.node, self.costs.n, self.costs.p
-        slope, stiffness = self.kinks.expand(*self._terms(at, level, length))
+        slope, stiffness = self.kinks.expand(*self._terms(at, level, scale))
         diagonal = sums(stiffness.reshape(-1, p), node, n)
         return sums(slope.reshape(-1, p), node, n), diagonal[:, None] * np.eye(p)
 
-    def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        return self.kinks.surplus(*self._terms(at, level, length))
+    def surplus(self, at: Floats, level: float, scale: Floats) -> float:
+        return self.kinks.surplus(*self._terms(at, level, scale))
 
     def advance(self, step: Floats) -> None:
         self.kinks.advance(step[self.costs.rows.node].reshape(-1, 1))
 
-    def _terms(self, at: Floats, level: float, length: Floats) -> tuple[Floats, float, Floats]:
+    def _terms(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, float, Floats]:
         node = self.costs.rows.node
         offset = (at[node] - self.costs.knots).reshape(-1, 1)
-        return offset, level, np.repeat(length[node], self.costs.p)
+        return offset, level, np.repeat(scale[node], self.costs.p)
 
 
 @kernel

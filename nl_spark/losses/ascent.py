@@ -18,7 +18,7 @@ CLOSE = 0.01
 def ascend(best_pull: Any, arrays: Any) -> None:
     """Compute the prox, given `best_pull(rest, give, pull, label, setting)`: the best pull of a row
     whose score is rest + give · pull."""
-    width, setting, start, signed, square, weight, label, pull, ridge, v, rho, out = arrays
+    width, setting, start, signed, square, weight, label, pull, ridge, centre, v, rho, out = arrays
     p = len(width) or v.shape[1]
     last, gives = np.zeros((1, p)), np.empty((1, p))
     last[0, p - 1] = 1  # picks the intercept, which has no ridge
@@ -28,7 +28,13 @@ def ascend(best_pull: Any, arrays: Any) -> None:
             free = load(last, 0, k, width)
             store(gives, 0, k, width, slope_give * (1.0 - free) + intercept_give * free)
             kept = rho[i] * slope_give * (1.0 - free) + free
-            store(out, i, k, width, kept * load(v, i, k, width))
+            store(
+                out,
+                i,
+                k,
+                width,
+                kept * load(v, i, k, width) + (1.0 - kept) * load(centre, 0, k, width),
+            )
         first, end = np.uint64(start[i]), np.uint64(start[i + 1])
         for r in range(first, end):
             _push(width, out, i, signed, r, weight[r] * pull[r], gives)

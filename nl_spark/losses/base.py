@@ -2,17 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.errors import InputError
+from nl_spark.losses import pooled
 from nl_spark.numerics.kinks import Smooth
 from nl_spark.registry import require_non_negative
-from nl_spark.vectors import sorting, totals
+from nl_spark.vectors import sorting, totals, typical_sizes
 
 ALL = slice(0, None)
 
@@ -46,6 +47,11 @@ class Rows:
         """Node i owns the rows start[i]:start[i + 1]."""
         return np.concatenate([[0], np.cumsum(self.count)]).astype(np.int64)
 
+    @cached_property
+    def units(self) -> Floats:
+        """A typical size of each feature, followed by the intercept's 1."""
+        return np.append(typical_sizes(np.abs(self.features)), 1)
+
     def total(self, per_row: Floats) -> Floats:
         """Sum a number per row over each node."""
         return totals(per_row, self.node, self.n)
@@ -53,6 +59,12 @@ class Rows:
     def weighted(self, per_row: Floats) -> Floats:
         """Sum a number per row, times the row's weight, over each node."""
         return self.total(self.weight * per_row)
+
+    def select(self, chosen: Mask) -> "Rows":
+        labels = None if self.labels is None else self.labels[chosen]
+        return Rows(
+            self.node[chosen], self.features[chosen], labels, self.copies, self.weight[chosen]
+        )
 
     def merged(self, group: Ints, k: int) -> "Rows":
         """Give the rows of node i to node group[i] of k; those of a group past k are dropped."""
@@ -95,6 +107,8 @@ class Costs(ABC):
     memory: Floats = np.empty(0)
     #: The places in x that have one value for all nodes, which ties all components together.
     shared: Ints = np.empty(0, np.int64)
+    #: Those places, and the ones that equal bounds fix.
+    common: Ints = np.empty(0, np.int64)
 
     def __init__(self, loss: "Loss", rows: Rows) -> None:
         self.loss, self.rows = loss, rows
@@ -115,6 +129,10 @@ class Costs(ABC):
     def minimiser(self) -> Floats:
         """Return each node's own best x. An approximation will do: the solver refines it."""
 
+    def relaxed(self) -> "tuple[Costs, Floats] | None":
+        """Return the costs without their constraints and their minimisers, if there are any."""
+        return None
+
     def noise(self, x: Floats) -> Floats | float:
         """Return how far from each node's `minimiser` x that of an equal optimum may fall."""
         return 0.0
@@ -123,6 +141,10 @@ class Costs(ABC):
     def work(self) -> float:
         """How many edge updates take about as long as one prox of all nodes."""
         return self.n
+
+    def memory_of(self, nodes: slice) -> Floats:
+        """Return the `memory` of costs that have only these nodes' rows."""
+        return self.memory
 
     def restart(self, x: Floats) -> None:
         """Hear that sweeps start at x, and move it in place to where the costs are finite."""
@@ -182,6 +204,18 @@ class Loss(ABC):
     def bind(self, rows: Rows) -> Costs:
         """Return the costs of the nodes that these rows observe."""
 
+    @property
+    def open_options(self) -> list[str]:
+        """The options that `calibrated` must set before the loss can be bound."""
+        return []
+
+    def calibrated(self, sample: Rows, mass: float) -> "Loss":
+        """Set the open options, given a sample of rows as one node and a typical node's weight."""
+        return self
+
+    def options(self, names: Sequence[str]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
     def entries(self, d: int) -> int:
         """Return the length of x, given d features."""
         return d + self.linear
@@ -206,11 +240,44 @@ class Loss(ABC):
 
 @dataclass(frozen=True)
 class LinearLoss(Loss):
-    """A loss of each row's label and its score w·a + b, plus ridge ‖w‖² once; x is w, then b."""
+    """A loss of each row's label and its score w·a + b, plus ridge ‖w − centre‖² once.
+
+    x is w, then b. The centre is zero if a ridge is given. Otherwise both come from the data.
+    """
 
     supervised = True
     linear = True
-    ridge: float = 0.03
+    ridge: float | None = None
+    centre: Sequence[float] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        require_non_negative("ridge", self.ridge)
+        if self.ridge is not None:
+            require_non_negative("ridge", self.ridge)
+
+    @property
+    def open_options(self) -> list[str]:
+        return ["ridge", "centre"] if self.ridge is None else []
+
+    def calibrated(self, sample: Rows, mass: float) -> Loss:
+        if self.ridge is not None:
+            return self
+        sample = pooled.without_wild(sample)
+        ridge = pooled.SHRINKAGE * mass * self.curvature(sample) * pooled.least_variance(sample)
+        centre = pooled.pooled_slopes(self, sample).tolist() if self.centre is None else self.centre
+        return replace(self, ridge=ridge, centre=centre)
+
+    def curvature(self, sample: Rows) -> float:
+        """Return about half the second derivative of a row's loss, at the best constant score."""
+        if not self.classifies:
+            return 1.0
+        assert sample.labels is not None
+        share = np.average(sample.labels > 0, weights=sample.weight)
+        return float(max(share * (1 - share), 1e-3) / 2)
+
+    def shrinkage(self, d: int) -> tuple[float, Floats]:
+        """Return the ridge and its centre (d,)."""
+        assert self.ridge is not None, "the loss has not been calibrated"
+        centre = np.zeros(d) if self.centre is None else np.asarray(self.centre, float)
+        if centre.shape != (d,) or not np.isfinite(centre).all():
+            raise InputError(f"centre must be {d} finite slopes, not {self.centre!r}")
+        return self.ridge, centre

@@ -44,6 +44,8 @@ def conceded(
             moved = u.copy()
             moved[:, place] += share[:, place] * probe[cell, place]
             response[:, :, place] = ratio((left_over(moved)[0] - left) * watched, probe[:, [place]])
+        if not np.isfinite(response).all():
+            return None
         change = _least_change(response, left * watched, movable, shared, size + size.mean())
         if change is None:
             return None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -38,10 +39,20 @@ class Constrained(Loss):
 
     def bind(self, rows: Rows) -> Costs:
         inner = self.loss.bind(rows)
-        lower, upper, shared = self._limits(inner.p)
+        lower, upper, shared = self.limits(inner.p)
         if not len(shared) and np.isinf([lower, upper]).all():
             return inner
         return ConstrainedCosts(self, rows, inner, lower, upper, shared)
+
+    @property
+    def open_options(self) -> list[str]:
+        return self.loss.open_options
+
+    def calibrated(self, sample: Rows, mass: float) -> Loss:
+        return replace(self, loss=self.loss.calibrated(sample, mass))
+
+    def options(self, names: Sequence[str]) -> dict[str, Any]:
+        return self.loss.options(names)
 
     def entries(self, d: int) -> int:
         return self.loss.entries(d)
@@ -53,15 +64,15 @@ class Constrained(Loss):
         return self.loss.predict(x, features)
 
     def may_centre(self, d: int) -> bool:
-        lower, upper, shared = self._limits(self.entries(d))
+        lower, upper, shared = self.limits(self.entries(d))
         return not self.linear or (lower[d] == -np.inf and upper[d] == np.inf and d not in shared)
 
     def in_units(self, scale: Floats) -> Loss:
-        lower, upper, _ = self._limits(len(scale) + 1)
+        lower, upper, _ = self.limits(len(scale) + 1)
         unit = np.append(scale, 1)
         return replace(self, lower=(lower * unit).tolist(), upper=(upper * unit).tolist())
 
-    def _limits(self, p: int) -> tuple[Floats, Floats, Ints]:
+    def limits(self, p: int) -> tuple[Floats, Floats, Ints]:
         lower, upper = (
             _bound("lower", self.lower, -np.inf, p),
             _bound("upper", self.upper, np.inf, p),

@@ -15,7 +15,8 @@ from nl_spark.jit import kernel, width
 from nl_spark.lanes import add, chunks, clip, load, store
 from nl_spark.losses.base import ALL, Costs, Loss, Rows
 from nl_spark.losses.concession import conceded
-from nl_spark.numerics.kinks import Smooth
+from nl_spark.numerics.kinks import RESERVE, Smooth
+from nl_spark.numerics.linear.augmented import Root
 from nl_spark.vectors import dots, means, medians, plus_diagonal, ratio
 
 
@@ -28,8 +29,10 @@ class ConstrainedCosts(Costs):
         super().__init__(loss, rows)
         self.inner, self.lower, self.upper, self.shared = inner, lower, upper, shared
         self.has_conjugate, self.fixed = inner.has_conjugate, lower == upper
+        self.common = np.union1d(shared, np.flatnonzero(self.fixed))
+        self.shared = np.setdiff1d(shared, np.flatnonzero(self.fixed))
         #: The places at which the multipliers' sum over all nodes may not change.
-        self.balanced = shared
+        self.balanced = self.shared
         self.memory = np.concatenate([[1.0], inner.memory, np.zeros(3 * self.n * self.p)])
         self.boost, inner.memory, own = np.split(self.memory, [1, 1 + len(inner.memory)])
         #: The last answer, the inner costs' slopes, and the multipliers.
@@ -49,7 +52,17 @@ class ConstrainedCosts(Costs):
         self.slope[:] = self.u[:] = 0
         self.x[:] = self._unconstrained
         self.project(self.x, self.rows.mass)
+        if len(self.shared) and self.rows.count.any():  # a wild value drags the mean
+            robust = self.x.copy()
+            robust[:, self.shared] = np.median(
+                self._unconstrained[self.rows.count > 0][:, self.shared], axis=0
+            )
+            self.project(robust, self.rows.mass)
+            self.x[:] = min(self.x, robust, key=lambda x: self.value(x).sum())
         return self.x.copy()
+
+    def relaxed(self) -> tuple[Costs, Floats]:
+        return self.inner, self._unconstrained.copy()
 
     def noise(self, x: Floats) -> Floats | float:
         return self.inner.noise(x)
@@ -60,6 +73,10 @@ class ConstrainedCosts(Costs):
             common = np.zeros(self.n, np.uint32)
             x[:, self.shared] = means(x[:, self.shared], common, 1, weight)
         np.clip(x, self.lower, self.upper, out=x)
+
+    def memory_of(self, nodes: slice) -> Floats:
+        own = (a[nodes].ravel() for a in (self.x, self.slope, self.u))
+        return np.concatenate([self.boost, self.inner.memory_of(nodes), *own])
 
     def restart(self, x: Floats) -> None:
         self.project(x, self.curvature)
@@ -98,7 +115,7 @@ class ConstrainedCosts(Costs):
 
     def smooth(self, x: Floats, s: Floats) -> Smooth | None:
         inner = self.inner.smooth(x, s - self.u)
-        return inner and _Smooth(self, inner)
+        return inner and Barriers(self, inner)
 
     def unbounded(self, component: Ints, k: int) -> Mask:
         intercept = self._unconstrained[:, -1]
@@ -139,48 +156,74 @@ class ConstrainedCosts(Costs):
         self._marks = self.x.copy(), self.slope.copy()
 
 
-class _Smooth(Smooth):
-    """A bound is a spring that stiffens as the blur shrinks. Newton's system does the sharing."""
+class Barriers(Smooth):
+    """A bound adds −μ log(slack), and has a multiplier. Newton's system does the sharing."""
 
     def __init__(self, costs: ConstrainedCosts, inner: Smooth) -> None:
         self.costs, self.inner, self.kinked = costs, inner, inner.kinked
-        self.stiffness: Floats | None = None
+        #: For each finite bound: its place in x, its value, and +1 if x lies above it, else −1.
+        bounds = np.array([costs.lower, costs.upper])
+        upper, self.place = np.nonzero(np.isfinite(bounds) & ~costs.fixed)
+        self.bound, self.side = bounds[upper, self.place], 1.0 - 2 * upper
+        self._to_places = self.side[:, None] * np.eye(costs.p)[self.place]
 
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
-        gradient, hessian = self.inner.expand(at, level, length)
+    def enter(self, x: Floats, level: float, scale: Floats) -> Floats:
+        costs, mu = self.costs, level * scale
+        gradient, hessian = self.inner.expand(x, level, scale)
+        # A margin that costs no node much more than μ.
+        curvature = np.einsum("ikk->ik", hessian) + costs.curvature[:, None]
+        inverse = np.abs(gradient) / mu[:, None] + np.sqrt(curvature / mu[:, None])
+        margin = np.minimum(1 / np.median(inverse, axis=0), (costs.upper - costs.lower) / 4)
+        x = x.copy()
+        costs.project(x, costs.curvature)
+        x = np.clip(x, costs.lower + margin, costs.upper - margin)
+        self.multiplier = mu[:, None] / self._slack(x)
+        return x
+
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
+        gradient, hessian = self.inner.expand(at, level, scale)
         if level == 0:
             return gradient + self.costs.u, hessian
-        if self.stiffness is None:  # an entry in raw units needs a spring to match
-            typical = np.einsum("ikk->k", hessian) / self.costs.curvature.sum()
-            self.stiffness = np.outer(self.costs.curvature, 1 + typical)
-        beyond = self._beyond(at)
-        spring = ((beyond != 0) | self.costs.fixed) * self.stiffness / level
-        self._expansion = gradient, hessian, beyond, spring
-        return gradient + spring * beyond, plus_diagonal(hessian, spring)
+        slack = self._slack(at)
+        push = level * scale[:, None] / slack
+        stiffness = self.multiplier / slack
+        self._expansion = gradient, hessian, push, stiffness
+        self._added = added = stiffness @ np.abs(self._to_places)
+        return gradient - push @ self._to_places, plus_diagonal(hessian, added)
 
-    def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        assert self.stiffness is not None
-        springs = np.vdot(self.stiffness, self._beyond(at) ** 2) / (2 * level)
-        return self.inner.surplus(at, level, length) + float(springs)
+    def surplus(self, at: Floats, level: float, scale: Floats) -> float:
+        barriers = -level * scale @ np.log(self._slack(at)).sum(axis=1)
+        return self.inner.surplus(at, level, scale) + float(barriers)
+
+    def roots(self) -> list[Root] | None:
+        inner = self.inner.roots()
+        return inner and [*inner, Root.of_diagonal(self._added)]
+
+    def stepped(self, x: Floats, step: Floats) -> Floats:
+        costs = self.costs
+        moved = np.clip(step, 0.99 * (costs.lower - x), 0.99 * (costs.upper - x))
+        return np.clip(x + moved, costs.lower, costs.upper)
 
     def advance(self, step: Floats) -> None:
         costs, shared = self.costs, self.costs.shared
-        gradient, hessian, beyond, spring = self._expansion
+        gradient, hessian, push, stiffness = self._expansion
         self.inner.advance(step)
         costs.slope[:] = gradient + np.einsum("ijk,ik->ij", hessian, step)
-        u = spring * (beyond + step)
-        costs.u[:] = np.where((u * beyond > 0) | costs.fixed, u, 0)
+        wanted = push - stiffness * self.side * step[:, self.place]
+        self.multiplier = np.maximum(wanted, RESERVE * self.multiplier)
+        costs.u[:] = np.where(costs.fixed, -costs.slope, -self.multiplier @ self._to_places)
         own = costs.slope[:, shared]
         excess = costs.u[:, shared].sum(axis=0) + own.sum(axis=0)
         costs.u[:, shared] = np.outer(costs.curvature / costs.curvature.sum(), excess) - own
 
-    def sharpen(self, x: Floats, level: float, length: Floats) -> Floats:
-        x = self.inner.sharpen(x, level, length).copy()
+    def sharpen(self, x: Floats, level: float, scale: Floats) -> Floats:
+        x = self.inner.sharpen(x, level, scale).copy()
         self.costs.project(x, self.costs.curvature)
         return x
 
-    def _beyond(self, x: Floats) -> Floats:
-        return x - np.clip(x, self.costs.lower, self.costs.upper)
+    def _slack(self, x: Floats) -> Floats:
+        slack = self.side * (x[:, self.place] - self.bound)
+        return np.maximum(slack, 1e-16 * np.abs(self.bound) + 1e-150)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,10 @@ class _Program:
         self.root_rho, self.scaled_v = cp.Parameter(nonneg=True), cp.Parameter(p)
         made = loss.cost(self.x, *data)
         cost, constraints = made if isinstance(made, tuple) else (made, [])
+        if isinstance(cost, cp.Minimize):
+            cost = cost.expr
+        if not isinstance(cost, (cp.Expression, Real, np.ndarray)):
+            raise InputError(f"the CVXPY cost must return an expression, not {type(cost).__name__}")
         self.cost = cp.Constant(0) + cost
         if self.cost.size != 1:
             raise InputError(f"the CVXPY cost must be one number, not of shape {self.cost.shape}")

@@ -5,12 +5,21 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
 from nl_spark.losses.base import Rows
-from nl_spark.vectors import norms, packed
+from nl_spark.vectors import packed, ratio, sums, typical_sizes
 
 
-def rounding(size: Floats, cell: Ints, k: int) -> Floats:
-    """Return the imbalance that rounding alone may leave in cells of slopes of these sizes."""
-    return 1e-13 * (np.bincount(cell, size, k) + size.mean())
+def cancels(imbalance: Floats, size: Floats, cell: Ints) -> Mask:
+    """Tell in which cells rounding explains the imbalance (k, p) of slopes of these sizes (n, p).
+
+    Flows that only pass through a cell are rounded too, so a typical size counts in each.
+    """
+    allowed = sums(size, cell, len(imbalance)) + typical_sizes(size)
+    return (np.abs(imbalance) <= 1e-13 * allowed).all(axis=1)
+
+
+def mixed(size: Floats, units: Floats) -> Floats:
+    """Return the sizes (n, p) at which slopes are rounded if their entries are solved jointly."""
+    return np.maximum(size, np.outer(ratio(size, units).max(axis=1), units))
 
 
 def admit_to_box(s: Floats, low: Floats, high: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
@@ -22,9 +31,9 @@ def admit_to_box(s: Floats, low: Floats, high: Floats, cell: Ints, k: int) -> tu
     low, high = packed(low), packed(high)
     if not _clip(packed(s), low, high, cell, slopes, excess):
         return slopes, np.ones(k, bool)
-    unplaced = np.zeros(k)
+    unplaced = np.zeros_like(excess)
     _share_out(low, high, cell, excess, np.zeros_like(excess), slopes, unplaced)
-    return slopes, unplaced <= rounding(norms(s), cell, k)
+    return slopes, cancels(unplaced, np.abs(s), cell)
 
 
 def admit_to_observed(s: Floats, rows: Rows, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
@@ -71,4 +80,4 @@ def _share_out(
                         capacity[c, k] += room
                     else:
                         s[i, k] += room * wanted / max(capacity[c, k], abs(wanted))
-                        unplaced[c] = max(unplaced[c], abs(wanted) - capacity[c, k])
+                        unplaced[c, k] = max(abs(wanted) - capacity[c, k], 0.0)

@@ -10,16 +10,15 @@ from nl_spark.jit import inline, kernel
 from nl_spark.losses.ascent import ascend
 from nl_spark.losses.base import Costs, LinearLoss, Rows
 from nl_spark.losses.row_costs import MarginCosts
-from nl_spark.numerics.kinks import Kinks
+from nl_spark.numerics.kinks import CENTRAL, Kinks
 
 
 @dataclass(frozen=True)
 class Hinge(LinearLoss):
-    """The sum of max(0, 1 − y (w·a + b)) over a node's rows, plus ridge ‖w‖² once."""
+    """The sum of max(0, 1 − y (w·a + b)) over a node's rows, plus the ridge once."""
 
     name = "hinge"
     classifies = True
-    ridge: float = 0.01
 
     def bind(self, rows: Rows) -> Costs:
         return _Costs(self, rows)
@@ -47,10 +46,15 @@ class _Costs(MarginCosts):
         return self.row_loss(margin) - pull * (1 - margin)
 
     def row_expansion(self, margin: Floats, level: float) -> tuple[Floats, Floats]:
-        kinks = Kinks(np.full(len(margin), 0.5), self.pull[:, None] - 0.5)  # r⁺ is r/2 + |r|/2
-        slope, stiffness = kinks.expand(1 - margin[:, None], level, np.ones(len(margin)))
-        return slope.ravel() + 0.5, stiffness.ravel()
+        # The kink of r⁺ = r / 2 + |r| / 2, in a form that keeps the digits of a pull near zero.
+        short, b = 1 - margin, 2 * self.barrier
+        root = np.hypot(short, b)
+        smaller = b * b / (root + np.abs(short))  # of root ± short
+        plus, minus = (np.where(side * short > 0, 2 * root - smaller, smaller) for side in (1, -1))
+        ends = np.maximum([self.pull, 1 - self.pull], CENTRAL * b / (2 * root))
+        fall = (ends[0] * minus + ends[1] * plus) / (2 * root * (b + root))
+        return (b + plus) / (2 * (b + root)), fall
 
-    def surplus(self, at: Floats, level: float, length: Floats) -> float:
+    def surplus(self, at: Floats, level: float, scale: Floats) -> float:
         kinks = Kinks(self.rows.weight / 2, self.pull[:, None])
-        return kinks.surplus(1 - self.scores(at)[:, None], level, np.ones(len(self.pull)))
+        return kinks.surplus(1 - self.scores(at)[:, None], level, scale[self.rows.node])

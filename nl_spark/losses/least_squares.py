@@ -9,14 +9,15 @@ from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel, width
 from nl_spark.lanes import add, chunks, load, store, total
 from nl_spark.losses.base import ALL, Costs, LinearLoss, Rows
-from nl_spark.losses.domains import admit_to_observed, rounding
+from nl_spark.losses.domains import admit_to_observed, cancels, mixed
 from nl_spark.numerics.kinks import Smooth
-from nl_spark.vectors import dots, means, norms, ratio, sums
+from nl_spark.numerics.linear.augmented import Root
+from nl_spark.vectors import dots, means, ratio, sums
 
 
 @dataclass(frozen=True)
 class LeastSquares(LinearLoss):
-    """The sum of (w·a + b − y)² over a node's rows, plus ridge ‖w‖² once; x is w, then b."""
+    """The sum of (w·a + b − y)² over a node's rows, plus the ridge once; x is w, then b."""
 
     name = "least-squares"
 
@@ -43,20 +44,21 @@ class _Costs(Costs, Smooth):
     def __init__(self, loss: LeastSquares, rows: Rows) -> None:
         super().__init__(loss, rows)
         assert rows.labels is not None
-        self.unit_ridge, self.ridge = loss.ridge, loss.ridge * rows.copies
+        self.unit_ridge, centre = loss.shrinkage(self.p - 1)
+        self.ridge = self.unit_ridge * rows.copies
         mean = means(np.column_stack([rows.features, rows.labels]), rows.node, self.n, rows.weight)
         self.u, self.mean_label = np.column_stack([mean[:, :-1], np.ones(self.n)]), mean[:, -1]
         self.mean_label = np.ascontiguousarray(self.mean_label)
         root = np.sqrt(rows.weight)
         centred = (rows.features - mean[rows.node, :-1]) * root[:, None]
-        labels = (rows.labels - self.mean_label[rows.node]) * root
+        labels = (rows.labels - self.mean_label[rows.node]) * root - centred @ centre
         self.owner, self.axes, self.energy = _principal_axes(rows, centred)
         self.first_axis = np.searchsorted(self.owner, np.arange(self.n + 1))
 
         pull = self._along(sums(centred * labels[:, None], rows.node, self.n))
-        self.best = self._combine(pull / (self.energy + self.ridge[self.owner]))
-        misfit = dots(centred, self.best[rows.node]) - labels
-        self.least = rows.total(misfit**2) + self.ridge * dots(self.best, self.best)
+        away = self._combine(pull / (self.energy + self.ridge[self.owner]))
+        misfit = dots(centred, away[rows.node]) - labels
+        self.best, self.least = centre + away, rows.total(misfit**2) + self.ridge * dots(away, away)
 
     def value(self, x: Floats) -> Floats:
         return self._quadratic(self._mean_error(x), x[:, :-1] - self.best) + self.least
@@ -84,7 +86,7 @@ class _Costs(Costs, Smooth):
         pooled = _Costs(LeastSquares(0), self.rows.merged(cell, k))
         for _ in range(2):  # the second pass removes the rounding error of the first
             kept += self._hessian_times(pooled._step_for(sums(s - kept, cell, k))[cell])
-        return kept, norms(sums(s - kept, cell, k)) <= rounding(norms(s), cell, k)
+        return kept, cancels(sums(s - kept, cell, k), mixed(np.abs(s), self.rows.units), cell)
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         mean_error, slopes = self._where_slope_is(s)
@@ -94,9 +96,17 @@ class _Costs(Costs, Smooth):
     def smooth(self, x: Floats, s: Floats) -> Smooth:
         return self
 
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
         gradient = self._half_gradient(self._mean_error(at), at[:, :-1] - self.best)
         return 2 * gradient, self._hessian
+
+    def roots(self) -> list[Root]:
+        _, axes, (slopes, _) = self._padded
+        return [
+            Root(np.arange(self.n), self.u * np.sqrt(2 * self.rows.mass)[:, None]),
+            Root(self.owner, axes * np.sqrt(2 * self.energy)[:, None]),
+            Root.of_diagonal(np.outer(2 * self.ridge, slopes)),
+        ]
 
     def sigma_points(self) -> Rows:
         """Return rows with the same means and scatter: the mean, and a pair astride it per axis."""
@@ -134,7 +144,8 @@ class _Costs(Costs, Smooth):
         """Return u·x − ȳ and w − best at a point where the gradient is s."""
         pull = (s[:, :-1] - s[:, -1:] * self.u[:, :-1]) / 2
         slopes = self._combine(self._along(pull) / (self.energy + self.ridge[self.owner]))
-        slopes += ratio(self._across(pull), self.ridge[:, None])
+        # Twice, since the rounding of a large pull would lie along an axis of great energy.
+        slopes += ratio(self._across(self._across(pull)), self.ridge[:, None])
         return ratio(s[:, -1], 2 * self.rows.mass), slopes
 
     def _step_for(self, s: Floats) -> Floats:

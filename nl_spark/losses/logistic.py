@@ -14,15 +14,14 @@ from nl_spark.losses.row_costs import MarginCosts
 
 @dataclass(frozen=True)
 class Logistic(LinearLoss):
-    """The sum of log(1 + exp(−y (w·a + b))) over a node's rows, plus ridge ‖w‖² once.
+    """The sum of log(1 + exp(−y (w·a + b))) over a node's rows, plus the ridge once.
 
-    A component with only one class has no minimiser. It gets zero slopes and the intercept ±40,
+    A component with only one class has no minimiser. It gets the ridge's centre and margins of 40,
     where its cost of 4e-18 a row counts as zero.
     """
 
     name = "logistic"
     classifies = True
-    ridge: float = 0.01
 
     def bind(self, rows: Rows) -> Costs:
         return _Costs(self, rows)
@@ -63,7 +62,7 @@ class _Costs(MarginCosts):
 
     def row_gap(self, margin: Floats, pull: Floats) -> Floats:
         tiny = np.finfo(np.float64).tiny
-        entropy = pull * np.log(pull + tiny) + (1 - pull) * np.log(1 - pull + tiny)
+        entropy = pull * np.log(pull + tiny) + (1 - pull) * np.log1p(-np.minimum(pull, 1 - 1e-16))
         return np.maximum(self.row_loss(margin) + pull * margin + entropy, 0)
 
     def row_expansion(self, margin: Floats, level: float) -> tuple[Floats, Floats]:

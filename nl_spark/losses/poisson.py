@@ -1,6 +1,6 @@
 """Regression for counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import inline, kernel
 from nl_spark.losses.ascent import CLOSE, ascend
-from nl_spark.losses.base import Costs, LinearLoss, NodeError, Rows
+from nl_spark.losses.base import Costs, LinearLoss, Loss, NodeError, Rows
 from nl_spark.losses.row_costs import RowCosts
 from nl_spark.vectors import ratio
 
@@ -20,10 +20,10 @@ HIGHEST = 300.0
 
 @dataclass(frozen=True)
 class Poisson(LinearLoss):
-    """The deviance 2 (y log(y / m) − y + m) of the mean m = exp(w·a + b), plus ridge ‖w‖² once.
+    """The deviance 2 (y log(y / m) − y + m) of the mean m = exp(w·a + b), plus the ridge once.
 
     With an exposure e the mean is e · exp(w·a + b). A component whose counts are all zero has no
-    minimiser. It gets zero slopes and the intercept −40.
+    minimiser. It gets the ridge's centre and scores of −40.
     """
 
     name = "poisson"
@@ -31,6 +31,15 @@ class Poisson(LinearLoss):
 
     def bind(self, rows: Rows) -> Costs:
         return _Costs(self, rows)
+
+    def curvature(self, sample: Rows) -> float:
+        assert sample.labels is not None
+        return float(np.average(sample.labels, weights=sample.weight)) or 1.0
+
+    def calibrated(self, sample: Rows, mass: float) -> Loss:
+        """A negative count is refused when the rows are bound, where its node is known."""
+        assert sample.labels is not None
+        return super().calibrated(replace(sample, labels=np.abs(sample.labels)), mass)
 
     def predict(self, x: Floats, features: Floats) -> Floats:
         """Return the mean count for each unit of exposure."""
@@ -77,8 +86,9 @@ class _Costs(RowCosts):
     def row_expansion(self, score: Floats, level: float) -> tuple[Floats, Floats]:
         mean = np.exp(np.minimum(score, HIGHEST))
         pull = 2 * (self.labels - mean)
-        # Far below its count the loss is straight; a pull that disagrees supplies a curvature.
-        return pull, np.maximum(2 * mean, np.abs(pull - self.pull) / 4)
+        # Far below its count the loss is straight; a pull that disagrees supplies a secant.
+        secant = np.abs(pull - self.pull) / (np.abs(score - np.log1p(self.labels)) + 4)
+        return pull, np.maximum(2 * mean, secant)
 
     def freedom(self, pull: Floats) -> Floats:
         return self.high - pull

@@ -1,4 +1,4 @@
-"""Linear models whose cost is a convex loss of each row's score w·a + b, plus ridge ‖w‖².
+"""Linear models whose cost is a convex loss of each row's score w·a + b, plus the ridge.
 
 Each row has a dual, its pull, which is minus the loss's slope at its score. The prox is coordinate
 ascent on the pulls, which persist from call to call. A subclass only describes one row.
@@ -14,9 +14,11 @@ from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import width
 from nl_spark.losses.ascent import add_grams, add_rows, score_rows
 from nl_spark.losses.base import ALL, Costs, LinearLoss, Rows
-from nl_spark.losses.domains import admit_to_box, rounding
+from nl_spark.losses.domains import admit_to_box, cancels, mixed
 from nl_spark.numerics.kinks import RESERVE, Smooth
-from nl_spark.vectors import dots, norms, packed, ratio, sums
+from nl_spark.numerics.linear.augmented import Root
+from nl_spark.numerics.linear.diagonal import factorise_blocks
+from nl_spark.vectors import dots, packed, ratio, sums
 
 
 class RowCosts(Costs, Smooth):
@@ -33,12 +35,16 @@ class RowCosts(Costs, Smooth):
     def __init__(self, loss: LinearLoss, rows: Rows) -> None:
         super().__init__(loss, rows)
         assert rows.labels is not None
-        self.labels, self.unit_ridge, self.ridge = rows.labels, loss.ridge, loss.ridge * rows.copies
+        self.unit_ridge, self.centre = loss.shrinkage(self.p - 1)
+        self.labels, self.ridge = rows.labels, self.unit_ridge * rows.copies
+        self._padded_centre = np.append(self.centre, 0)[None]
         #: A classifier's score is its margin: it is multiplied by the class.
         self.sign = np.where((rows.labels > 0) | (not loss.classifies), 1.0, -1.0)
         self.signed = packed(np.column_stack([rows.features * self.sign[:, None], self.sign]))
         self.square = dots(rows.features, rows.features)
         self.memory = np.zeros(len(self.sign))
+        #: Pulls behind the last admissible slopes, which a node alone may be too singular to find.
+        self._matched = np.zeros(len(self.sign))
 
     @property
     def pull(self) -> Floats:
@@ -66,57 +72,83 @@ class RowCosts(Costs, Smooth):
         return (pull - self.low) * (self.high - pull) / (self.high - self.low)
 
     def value(self, x: Floats) -> Floats:
-        ridge = self.ridge * dots(x[:, :-1], x[:, :-1])
+        away = x[:, :-1] - self.centre
+        ridge = self.ridge * dots(away, away)
         return self.rows.weighted(self.row_loss(self.scores(x))) + ridge
 
     def prox(self, v: Floats, rho: Floats, out: Floats, nodes: slice = ALL) -> None:
         rows = (self.signed, self.square, self.rows.weight, self.labels, self.pull)
         start = self.rows.start[nodes.start :]
-        self.ascend(width(self.p), self.setting, start, *rows, self.ridge[nodes], v, rho, out)
+        self.ascend(
+            width(self.p),
+            self.setting,
+            start,
+            *rows,
+            self.ridge[nodes],
+            self._padded_centre,
+            v,
+            rho,
+            out,
+        )
 
     @property
     def work(self) -> float:
         count = self.rows.count
         return 3 * count.sum() + 10 * count[count > 1].sum()  # several rows take several passes
 
+    def memory_of(self, nodes: slice) -> Floats:
+        return self.memory[self.rows.start[nodes.start] : self.rows.start[nodes.stop]]
+
     def minimiser(self) -> Floats:
         intercept, best = self.intercepts()
         x, last = np.zeros((self.n, self.p)), np.zeros((self.n, self.p))
-        x[:, -1] = intercept
+        if self.centre.any():
+            intercept = self._shifted(intercept, best)
+        x[:, :-1], x[:, -1] = self.centre, intercept
         rho = np.where(self.rows.count > 0, ratio(self.rows.mass, self.rows.count), 1)
         for _ in range(4):
             x, last = last, x
             self.prox(last, rho, x)
-        x[best, :-1], x[best, -1] = 0, intercept[best]
+        x[best, :-1], x[best, -1] = self.centre, intercept[best]
         self.pull[best[self.rows.node]] = 0
         return x
 
     def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
         if not self.unit_ridge:
-            pull, kept = self._pulls_matching(s, cell, k)
+            pull, kept = self._pulls_matching(s, cell, k, self.pull)
+            self._matched = np.where(kept[cell[self.rows.node]], pull, self._matched)
             return -self.pulled(pull), kept
         return admit_to_box(s, *self._domain, cell, k)
 
     def fenchel(self, x: Floats, s: Floats) -> Floats:
         if not self.unit_ridge:
-            pull, found = self._pulls_matching(s, np.arange(self.n), self.n)
+            pull, found = self._pulls_matching(s, np.arange(self.n), self.n, self._matched)
             gaps = self.rows.weighted(self.row_gap(self.scores(x), pull))
             return np.where(found, gaps, np.where(s.any(axis=1), np.inf, self.value(x)))
         pull = self._pulls_adding_to(-s[:, -1])
-        misfit = 2 * self.ridge[:, None] * x[:, :-1] - (s + self.pulled(pull))[:, :-1]
+        misfit = (
+            2 * self.ridge[:, None] * (x[:, :-1] - self.centre) - (s + self.pulled(pull))[:, :-1]
+        )
         rows = self.rows.weighted(self.row_gap(self.scores(x), pull))
         return rows + ratio(dots(misfit, misfit), 4 * self.ridge)
 
     def smooth(self, x: Floats, s: Floats) -> Smooth | None:
         return None if type(self).row_expansion is RowCosts.row_expansion else self
 
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
+        #: The barrier parameter of each row, for each unit of its weight.
+        self.barrier = level * scale[self.rows.node] / self.rows.weight
         self._expansion = pull, fall = self.row_expansion(self.scores(at), level)
         gradient, hessian = -self.pulled(pull), self._gram(fall)
         slopes = np.arange(self.p - 1)
-        gradient[:, slopes] += 2 * self.ridge[:, None] * at[:, slopes]
+        gradient[:, slopes] += 2 * self.ridge[:, None] * (at[:, slopes] - self.centre)
         hessian[:, slopes, slopes] += 2 * self.ridge[:, None]
         return gradient, hessian
+
+    def roots(self) -> list[Root]:
+        fall, ridge = self._expansion[1], np.outer(2 * self.ridge, np.arange(self.p) < self.p - 1)
+        rows = Root(self.rows.node, self.signed * np.sqrt(self.rows.weight * fall)[:, None])
+        return [rows, Root.of_diagonal(ridge)]
 
     def advance(self, step: Floats) -> None:
         pull, fall = self._expansion
@@ -142,29 +174,48 @@ class RowCosts(Costs, Smooth):
         low[:, -1], high[:, -1] = (self.rows.weighted(f(*ends)) for f in (np.minimum, np.maximum))
         return low, high
 
+    def _shifted(self, intercept: Floats, best: Mask) -> Floats:
+        """Allow for the centre's part in the scores, given the intercepts for zero slopes."""
+        rows, offset = self.rows, self.rows.features @ self.centre
+        seen, side, most = rows.count > 0, np.sign(intercept), np.zeros(self.n)
+        most[seen] = np.maximum.reduceat(-side[rows.node] * offset, rows.start[:-1][seen])
+        # Where any intercept far enough out is best, most nodes get the same, and so agree.
+        far_out = np.maximum(most, np.minimum(most.max(), np.abs(intercept)))
+        saturated = best & (self.loss.classifies | self.unbounded(np.arange(self.n), self.n))
+        mean = ratio(rows.weighted(offset), rows.mass)
+        return intercept + np.where(saturated, side * far_out, -mean)
+
     def _gram(self, factor: Floats) -> Floats:
         gram = np.zeros((self.n * self.p, self.p))
         add_grams(width(self.p), self.rows.node, self.signed, self.rows.weight * factor, gram)
         return gram.reshape(self.n, self.p, self.p)
 
-    def _pulls_matching(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask]:
+    def _pulls_matching(self, s: Floats, cell: Ints, k: int, pull: Floats) -> tuple[Floats, Mask]:
         """Adjust the undecided pulls until they explain each cell's slopes, as no ridge demands."""
-        pull, freedom = self.pull, self.freedom(self.pull)
+        freedom = self.freedom(pull)
         gram = sums(self._gram(freedom).reshape(self.n, -1), cell, k).reshape(k, self.p, self.p)
-        unit = np.sqrt(ratio(np.ones(1), np.einsum("kii->ki", gram)))
-        inverse = np.linalg.pinv(gram * unit[:, None] * unit[:, :, None], 1e-13, hermitian=True)
-        for _ in range(2):  # the second pass removes the rounding error of the first
-            missing = sums(-s - self.pulled(pull), cell, k)
-            shift = unit * np.einsum("kij,kj->ki", inverse, unit * missing)
+        solve = factorise_blocks(gram)
+        for _ in range(3):  # later passes remove the rounding error of the first
+            shift = solve(sums(-s - self.pulled(pull), cell, k))
             pull = np.clip(pull + freedom * self.scores(shift[cell]), self.low, self.high)
-        size = self.rows.weighted(np.abs(pull) * np.sqrt(self.square + 1)) + norms(s)
-        return pull, norms(sums(s + self.pulled(pull), cell, k)) <= rounding(size, cell, k)
+        size = np.abs(s)
+        add_rows(
+            width(self.p),
+            self.rows.node,
+            np.abs(self.signed),
+            self.rows.weight * np.abs(pull),
+            size,
+        )
+        return pull, cancels(
+            sums(s + self.pulled(pull), cell, k), mixed(size, self.rows.units), cell
+        )
 
     def _pulls_adding_to(self, target: Floats) -> Floats:
         """Adjust the pulls until they add up to the target, as a free intercept demands."""
         pull, rows = self.pull, self.rows
         for undecided_first in (True, False):
             missing = target - rows.weighted(pull * self.sign)
+            missing[cancels(missing[:, None], np.abs(target)[:, None], np.arange(self.n))] = 0
             if undecided_first:  # moving a pull away from an end costs far more
                 room = self.freedom(pull)
             else:

@@ -45,7 +45,9 @@ class _Costs(Costs):
         _shrink(out, self.mu[nodes] / (self.bowls.mass[nodes] + rho))
 
     def minimiser(self) -> Floats:
-        return self._where_slope_is(np.zeros((1, 1)))
+        x = self.bowls.minimiser()
+        _shrink(x, ratio(self.mu, self.bowls.mass))
+        return x
 
     def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
         return self.bowls.admissible(s, cell, k)
@@ -58,12 +60,9 @@ class _Costs(Costs):
         return _Smooth(self.bowls, Kinks(self.mu, self._norms_share(s)))
 
     def _norms_share(self, s: Floats) -> Floats:
-        return s - self.bowls.mass[:, None] * (self._where_slope_is(s) - self.bowls.centre)
-
-    def _where_slope_is(self, s: Floats) -> Floats:
-        x = self.bowls.centre + ratio(s, self.bowls.mass[:, None])
-        _shrink(x, ratio(self.mu, self.bowls.mass))
-        return x
+        """Return the part of the slopes s that the norm supplies, the rest being the bowls'."""
+        wanted = s + self.bowls.mass[:, None] * self.bowls.centre
+        return wanted * np.minimum(ratio(self.mu, norms(wanted)), 1)[:, None]
 
 
 @dataclass
@@ -71,19 +70,20 @@ class _Smooth(Smooth):
     bowls: Bowls
     kinks: Kinks
 
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
-        gradient, hessian = self.bowls.expand(at, level, length)
-        slope, stiffness = self.kinks.expand(at, level, length)
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
+        gradient, hessian = self.bowls.expand(at, level, scale)
+        slope, stiffness = self.kinks.expand(at, level, scale)
         return gradient + slope, hessian + stiffness
 
-    def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        return self.kinks.surplus(at, level, length)
+    def surplus(self, at: Floats, level: float, scale: Floats) -> float:
+        return self.kinks.surplus(at, level, scale)
 
     def advance(self, step: Floats) -> None:
         self.kinks.advance(step)
 
-    def sharpen(self, x: Floats, level: float, length: Floats) -> Floats:
-        return x * ((norms(x) > near(level) * length) | (self.kinks.weight == 0))[:, None]
+    def sharpen(self, x: Floats, level: float, scale: Floats) -> Floats:
+        weight = self.kinks.weight
+        return x * ((weight * norms(x) > near(level) * scale) | (weight == 0))[:, None]
 
 
 @kernel

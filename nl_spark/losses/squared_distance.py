@@ -69,7 +69,7 @@ class Bowls(Costs, Smooth):
     def smooth(self, x: Floats, s: Floats) -> Smooth:
         return self
 
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
         mass = self.mass[:, None]
         return mass * (at - self.centre), mass[:, None] * np.eye(self.p)
 

@@ -29,7 +29,7 @@ class Predictor:
     counts: bool = False  # the linear model gives the logarithm of a rate
 
     def sql(self, exposed: bool) -> str:
-        value = "aggregate(zip_with(slice(x, 1, size(features)), features, (w, a) -> w * a), "
+        value = "aggregate(zip_with(slice(x, 1, size(x) - 1), features, (w, a) -> w * a), "
         value += "element_at(x, -1), (total, term) -> total + term)"
         if self.counts:
             return f"exp({value}) * exposure" if exposed else f"exp({value})"

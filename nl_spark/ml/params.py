@@ -1,6 +1,7 @@
 """The params that the estimator and its model share."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from os import PathLike, fspath
 from typing import Any, TypeVar
 
@@ -42,6 +43,8 @@ def _as_params(kind: str, part: Any) -> dict[str, Any]:
     if described is None:
         return {kind: OWN}
     options = {key: value for key, value in described.items() if key != "name"}
+    defaults = {field.name: field.default for field in fields(part)}
+    options = {key: value for key, value in options.items() if not (value is defaults[key] is None)}
     numbers = all(value is None or type(value) in (int, float) for value in options.values())
     if numbers and options.keys() <= set(OPTIONS[kind]):
         return {kind: part.name} | options

@@ -1,8 +1,9 @@
-"""Rounding off the kink of a norm, so that Newton's method can pass it.
+"""Rounding off the kink of a norm with a logarithmic barrier, so that Newton's method can pass it.
 
-A term c ‖d‖ becomes c t with t = √(‖d‖² + blur²). Newton's method is applied to t y = c d, in the
-term's dual y as well as in d (Chan, Golub and Mulet, 1999): unlike the plain method, it then
-converges from afar.
+A term c ‖d‖ becomes the least of c t − μ log(t² − ‖d‖²) over t. That is at t = b + √(b² + ‖d‖²)
+with b = μ / c, and its gradient is c d / t. Newton's method is applied to t y = c d, in the term's
+dual y as well as in d (Chan, Golub and Mulet, 1999): unlike the plain method, it then converges
+from afar. Each term leaves about μ of the gap, whatever the units of d.
 """
 
 from abc import ABC, abstractmethod
@@ -11,43 +12,58 @@ import numpy as np
 
 from nl_spark._typing import Floats
 from nl_spark.jit import kernel, width
+from nl_spark.numerics.linear.augmented import Root
 from nl_spark.vectors import dots
 
 #: A step leaves a dual at least this share of its distance to the rim, where stiffness vanishes.
-RESERVE = 0.1
+RESERVE = 0.03
+#: For its stiffness, a dual counts as at least this share as far from the rim as the barrier's own.
+CENTRAL = 0.3
 
 
 def near(level: float) -> float:
-    """Return the share of its natural scale within which a term counts as on its kink.
+    """Return the share of a typical cost under which a term counts as on its kink.
 
-    A term whose dual is inside its ball lies a few blurs away; one whose dual is on the rim, by a
-    tie, lies as far as the blur's 2/3 power.
+    A term whose dual is inside its ball costs a few μ; one whose dual is on the rim, by a tie,
+    costs about √μ.
     """
     return float(2 * level ** (2 / 3))
 
 
 class Smooth(ABC):
-    """A sum of terms with their kinks rounded off, as Newton's method sees it."""
+    """A sum of terms with their kinks rounded off, as Newton's method sees it.
+
+    The barrier parameter μ of each of the k terms is `level` times `scale` (k,), a typical cost.
+    """
 
     #: Whether there are kinks at all. If not, `expand` gives the true derivatives.
     kinked = True
 
     @abstractmethod
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
-        """Return each term's gradient (k, p) and Hessian (k, p, p).
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
+        """Return each term's gradient (k, p) and Hessian (k, p, p)."""
 
-        Kinks are blurred over the share `level` of their natural scale: `length` (k,), if in x.
-        """
-
-    def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        """Return what the blur adds to the sum."""
+    def surplus(self, at: Floats, level: float, scale: Floats) -> float:
+        """Return what the barriers add to the sum, up to a constant."""
         return 0.0
 
     def advance(self, step: Floats) -> None:
         """Move the terms' duals along with a step from the point of the last expansion."""
         return
 
-    def sharpen(self, x: Floats, level: float, length: Floats) -> Floats:
+    def roots(self) -> list[Root] | None:
+        """Return the last Hessians in factors, if those hold digits that the products lose."""
+        return None
+
+    def enter(self, x: Floats, level: float, scale: Floats) -> Floats:
+        """Return a start near x that is strictly within any bounds."""
+        return x
+
+    def stepped(self, x: Floats, step: Floats) -> Floats:
+        """Return x + step, with each entry stopped short of its bounds."""
+        return x + step
+
+    def sharpen(self, x: Floats, level: float, scale: Floats) -> Floats:
         """Return x with those entries put exactly on their kinks that users expect there."""
         return x
 
@@ -60,24 +76,26 @@ class Kinks(Smooth):
         self.slope = np.empty_like(duals)
         self.stiffness = np.empty((*duals.shape, duals.shape[1]))
 
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
         terms = (self.weight, self.duals, self.slope, self.stiffness)
-        _expand(width(at.shape[1]), *terms, at, level, length)
+        _expand(width(at.shape[1]), *terms, at, level, scale)
         return self.slope, self.stiffness
 
-    def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        return _surplus(self.weight, dots(at, at), level, length)
+    def surplus(self, at: Floats, level: float, scale: Floats) -> float:
+        return _surplus(self.weight, dots(at, at), level, scale)
 
     def advance(self, step: Floats) -> None:
         _advance(width(step.shape[1]), self.weight, self.duals, self.slope, self.stiffness, step)
 
 
 @kernel
-def _surplus(weight: Floats, square: Floats, level: float, length: Floats) -> float:
+def _surplus(weight: Floats, square: Floats, level: float, scale: Floats) -> float:
     added = 0.0
     for e in range(len(square)):
-        blur = (level * length[e]) ** 2
-        added += weight[e] * blur / (np.sqrt(square[e] + blur) + np.sqrt(square[e]))
+        mu = level * scale[e]
+        cost = weight[e] * np.sqrt(square[e]) / mu
+        root = np.sqrt(1 + cost * cost)
+        added += mu * (1 / (root + cost) - np.log(1 + root))
     return added
 
 
@@ -90,21 +108,24 @@ def _expand(
     stiffness: Floats,
     d: Floats,
     level: float,
-    length: Floats,
+    scale: Floats,
 ) -> None:
     p = len(width) or d.shape[1]
     for e in range(len(d)):
-        square = (level * length[e]) ** 2
+        b = min(level * scale[e] / weight[e], 1e150)
+        square, dual_square = b * b, 0.0
         for k in range(p):
             square += d[e, k] ** 2
-        per_t = 1 / np.sqrt(square)
+            dual_square += duals[e, k] ** 2
+        root = np.sqrt(square)
+        per_t, per_root = 1 / (b + root), 1 / root
+        # A dual much nearer to the rim than the barrier would put it leaves too little stiffness.
+        kept = min(weight[e] * (1 - CENTRAL * b * per_root) / np.sqrt(dual_square + 1e-300), 1.0)
         for r in range(p):
             for c in range(p):
                 mixed = duals[e, r] * d[e, c] + duals[e, c] * d[e, r]
-                stiffness[e, r, c] = -mixed * per_t * per_t / 2
-            stiffness[e, r, r] += (
-                weight[e] * per_t * (1 + 1e-14)
-            )  # rounding must not turn it negative
+                stiffness[e, r, c] = -kept * mixed * per_t * per_root / 2
+            stiffness[e, r, r] += weight[e] * per_t * (1 + 1e-14)  # positive despite rounding
         for k in range(p):
             slope[e, k] = weight[e] * per_t * d[e, k]
 

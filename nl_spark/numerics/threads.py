@@ -1,9 +1,9 @@
 """Running kernels side by side. They release the interpreter's lock, so plain threads will do."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -13,6 +13,8 @@ U = TypeVar("U")
 MOST_THREADS = 8
 #: The numbers that a thread must have to work on, in order to earn its waits.
 THREAD_WORK = 200_000
+
+_pools = threading.local()
 
 
 def available() -> int:
@@ -31,13 +33,13 @@ def both(first: Callable[[], T], second: Callable[[], U], numbers: int) -> tuple
     """Call two functions, side by side if they pass over enough numbers."""
     if threads_for(numbers) == 1:
         return first(), second()
-    other = _pool(os.getpid()).submit(second)
+    other = _pool().submit(second)
     return first(), other.result()
 
 
 def for_each(function: Callable[[T], None], items: Sequence[T]) -> None:
     """Call the function on all items at once, and wait for all."""
-    others = [_pool(os.getpid()).submit(function, item) for item in items[1:]]
+    others = [_pool().submit(function, item) for item in items[1:]]
     try:
         function(items[0])
     finally:
@@ -45,7 +47,11 @@ def for_each(function: Callable[[T], None], items: Sequence[T]) -> None:
             other.result()
 
 
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(MOST_THREADS - 1, "nl_spark")
+def _pool() -> ThreadPoolExecutor:
+    """One for each calling thread, since a sweep's tasks wait for each other and must all run.
+
+    And one for each process, since threads do not survive a fork.
+    """
+    if getattr(_pools, "process", None) != os.getpid():
+        _pools.process, _pools.pool = os.getpid(), ThreadPoolExecutor(MOST_THREADS - 1, "nl_spark")
+    return _pools.pool

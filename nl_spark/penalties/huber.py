@@ -62,8 +62,8 @@ class _Knees(Kinks):
         super().__init__(weight, duals)
         self.knee = knee
 
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
-        apart, knee = norms(at), np.maximum(level * length, self.knee)
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
+        apart, knee = norms(at), np.maximum(level * scale / self.weight, self.knee)
         reach = np.maximum(apart, knee)
         spring, bend = self.weight / reach, (apart > knee) / (2 * reach**2)
         mixed = (bend[:, None] * self.duals)[:, None] * at[:, :, None]
@@ -72,8 +72,8 @@ class _Knees(Kinks):
         self.stiffness -= mixed + mixed.transpose(0, 2, 1)
         return self.slope, self.stiffness
 
-    def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        apart, knee = norms(at), np.maximum(level * length, self.knee)
+    def surplus(self, at: Floats, level: float, scale: Floats) -> float:
+        apart, knee = norms(at), np.maximum(level * scale / self.weight, self.knee)
         return float(self.weight @ (_rounded(apart, knee) - _rounded(apart, self.knee)))
 
 

@@ -62,12 +62,12 @@ class _Smooth(Smooth):
     kinks: Kinks
     p: int
 
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
-        slope, stiffness = self.kinks.expand(at.reshape(-1, 1), level, np.repeat(length, self.p))
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
+        slope, stiffness = self.kinks.expand(at.reshape(-1, 1), level, np.repeat(scale, self.p))
         return slope.reshape(at.shape), stiffness.reshape(-1, self.p, 1) * np.eye(self.p)
 
-    def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        return self.kinks.surplus(at.reshape(-1, 1), level, np.repeat(length, self.p))
+    def surplus(self, at: Floats, level: float, scale: Floats) -> float:
+        return self.kinks.surplus(at.reshape(-1, 1), level, np.repeat(scale, self.p))
 
     def advance(self, step: Floats) -> None:
         self.kinks.advance(step.reshape(-1, 1))

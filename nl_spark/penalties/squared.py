@@ -46,7 +46,7 @@ class _Springs(Smooth):
         self.stiffness, self.duals = stiffness, duals
         self.hessian = stiffness[:, None] * np.eye(duals.shape[1])
 
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
         self.slope = self.stiffness * at
         return self.slope, self.hessian
 

@@ -75,6 +75,11 @@ class Sweeps:
         """Return x and the edges that seem fused."""
         return self.state.x, self.fused
 
+    @property
+    def resolution(self) -> Floats:
+        """For each node, the `length` for `Penalty.settle`."""
+        return self.problem.land.length
+
     def residuals(self) -> tuple[Floats, Floats, Floats]:
         """Sweep once; return the primal residuals (m, p), the dual ones and the slopes (n, p)."""
         graph, state = self.problem.graph, self.state

@@ -4,39 +4,43 @@ With s the inflow of the duals y, the gap is the sum of f_i(x_i) + f_i*(s_i) −
 and of the like term over edges. No term is negative, so one wild value cannot cancel the others.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from nl_spark._typing import Floats, Ints
 from nl_spark.jit import kernel
 from nl_spark.solver.problem import Problem
 from nl_spark.solver.rerouting import admissible_duals
-from nl_spark.vectors import norms
+from nl_spark.vectors import norms, sums
+
+
+class Terms(NamedTuple):
+    nodes: Floats  # (n,) which may be infinite
+    edges: Floats  # (m,)
+    reach: Floats  # the factor by which each component's duals are too long
 
 
 def gap_terms(
-    problem: Problem, x: Floats, y: Floats, from_outside: Floats | None = None
-) -> tuple[Floats, Floats]:
-    """Return each node's part of the gap, and by what factor each component's duals are too long.
-
-    A part includes half of the node's edges' terms, and may be infinite. `from_outside` (n, p) is
-    the inflow over edges that are not in the graph.
-    """
+    problem: Problem, x: Floats, y: Floats, cut: tuple[Ints, Floats] | None = None
+) -> Terms:
+    """`cut` has our end of each edge that is not in the graph, and the flow out over it."""
     graph, land = problem.graph, problem.land
-    reach = np.ones(land.k)
-    inflow = graph.inflow(y) if from_outside is None else graph.inflow(y) + from_outside
-    pinned = np.zeros(graph.n, bool) if from_outside is None else norms(from_outside) > 0
-    repaired = admissible_duals(problem, y, inflow, pinned)
+    reach, inflow = np.ones(land.k), graph.inflow(y)
+    if cut is None:
+        repaired = admissible_duals(problem, y, inflow, np.zeros(graph.n, bool))
+    else:
+        node, flows = cut
+        inflow -= sums(flows, node, graph.n)
+        outside = sums(np.abs(flows), node, graph.n)
+        repaired = admissible_duals(problem, y, inflow, norms(outside) > 0, outside)
     if repaired is None:
         nodes = problem.costs.fenchel(x, inflow)
     else:
         y, slopes, balanced = repaired
         nodes = np.where(balanced, problem.costs.fenchel(x, slopes), np.inf)
-    if repaired is not None or from_outside is not None:  # by a repair here, or one at the seam
-        _raise_to(reach, land.component[graph.src], problem.penalty.reach(graph, y))
-    terms = graph.around(problem.penalty.fenchel(graph, x, y))
-    terms /= 2
-    terms += nodes
-    return terms, reach
+    _raise_to(reach, land.component[graph.src], problem.penalty.reach(graph, y))
+    return Terms(nodes, problem.penalty.fenchel(graph, x, y), reach)
 
 
 @kernel

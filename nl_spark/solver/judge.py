@@ -1,4 +1,9 @@
-"""Deciding whether an answer is good enough."""
+"""Deciding whether an answer is good enough.
+
+A gap within tol of the objective is not enough, since one wild value can be nearly all of that. So
+terms pool their allowances only up to a cap: what a term costs beyond it excuses that term's own
+part of the gap and no other's, and so does its rounding.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nl_spark._typing import Floats, Ints
+from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
+from nl_spark.numerics.network import Graph
 from nl_spark.numerics.threads import both
-from nl_spark.solver.certificate import gap_terms
+from nl_spark.solver.certificate import Terms, gap_terms
 from nl_spark.solver.problem import Problem
 from nl_spark.vectors import medians, norms
 
@@ -23,24 +29,39 @@ class Verdict:
     shortfall: float
 
 
+class Stakes(NamedTuple):
+    """What an x costs. Each node pays for half of each of its edges."""
+
+    objective: Floats
+    stake: Floats  # the objective above the nodes' own minima
+    scale: Floats  # the part of that which is pooled
+    unpooled: Floats  # the part of the node's own cost which is not
+    edges: Floats  # (m,) each edge's cost
+
+
 class Audit(NamedTuple):
     """Totals for each component."""
 
     objective: Floats
-    stake: Floats  # the objective above the nodes' own minima
-    scale: Floats  # the same with its largest terms capped, so that no wild value inflates it
-    floor: Floats  # what rounding hides
+    stake: Floats
+    scale: Floats
+    floor: Floats  # an objective under this counts as zero
     terms: Floats  # the gap, if the duals were within reach
-    reach: Floats  # the factor by which they are not
+    pooled: Floats  # the part of that which the terms' own allowances do not cover
+    reach: Floats  # the factor by which the duals are out of reach
 
     @property
     def gap(self) -> Floats:
-        """The bound at zero duals, whose gap is the stake, is a proof of its own."""
-        with np.errstate(invalid="ignore"):
-            return np.fmin(self.stake, shortened_gap(self.terms, self.stake, self.reach))
+        return self._gap(self.terms, self.stake)
 
     def shortfall(self, tol: float) -> float:
-        return _worst(self.gap, tol * self.scale + self.floor)
+        pooled = self._gap(self.pooled, np.minimum(self.scale, self.stake))
+        return _worst(pooled, tol * self.scale + self.floor)
+
+    def _gap(self, terms: Floats, at_zero: Floats) -> Floats:
+        """The bound at zero duals, whose gap is the stake, is a proof of its own."""
+        with np.errstate(invalid="ignore"):
+            return np.fmin(self.stake, shortened_gap(terms, at_zero, self.reach))
 
 
 def shortened_gap(terms: Any, stake: Any, reach: Any) -> Any:
@@ -66,27 +87,56 @@ class Judge:
         """Judge a snapped x by the duality gap."""
         problem, numbers = self.problem, (x.size + y.size) * self.problem.costs.compiled
         stakes, terms = both(lambda: self.stakes(x), lambda: gap_terms(problem, x, y), numbers)
-        audit = self.audit(stakes, *terms)
+        audit = self.audit(stakes, terms)
         gap, objective, floor = (float(a.sum()) for a in (audit.gap, audit.objective, audit.floor))
         relative = relative_gap(gap, objective, floor, self.tol)
         return Verdict(x, objective, relative, audit.shortfall(self.tol))
 
-    def stakes(self, x: Floats, outside: Floats | float = 0.0) -> tuple[Floats, Floats, Floats]:
-        """Return each node's objective, stake and scale. It pays for half of each of its edges,
-        and `outside` for those that are not in the graph."""
+    def stakes(self, x: Floats, outside: Floats | float = 0.0) -> Stakes:
+        """`outside` is what each node pays for edges that are not in the graph."""
         problem = self.problem
-        stake = problem.graph.around(problem.penalty.value(problem.graph, x))
-        stake += 2 * outside
-        objective, scale, land = np.empty(len(x)), np.empty(len(x)), problem.land
-        cost = problem.costs.value(x)
-        _stakes(cost, land.least, land.component, self._cap, objective, stake, scale)
-        return objective, stake, scale if self.scale is None else self.scale
+        return self.stakes_of(
+            problem.costs.value(x), problem.penalty.value(problem.graph, x), outside
+        )
 
-    def audit(self, stakes: tuple[Floats, Floats, Floats], terms: Floats, reach: Floats) -> Audit:
-        """Total the nodes' parts by component."""
-        parts = (*stakes, self.problem.land.rounding, terms)
-        objective, stake, scale, rounding, gap = map(self.problem.by_component, parts)
-        return Audit(objective, stake, scale, rounding + 1e-14 * np.abs(objective), gap, reach)
+    def stakes_of(self, cost: Floats, edges: Floats, outside: Floats | float = 0.0) -> Stakes:
+        """Like `stakes`, given the costs of the nodes and of the edges."""
+        problem, land = self.problem, self.problem.land
+        penalty = problem.graph.around(edges) / 2 + outside
+        stakes = Stakes._make([*np.empty((4, len(cost))), edges])
+        nodes = (cost, penalty, land.least + land.rounding, land.wild, land.component)
+        cap = self._cap if self.scale is None else np.zeros(land.k)
+        own = _stakes(*nodes, cap, *stakes[:4])
+        if self.scale is not None:
+            unpooled = np.maximum(stakes.unpooled + stakes.scale - self.scale, 0)
+            return stakes._replace(scale=self.scale, unpooled=unpooled)
+        if ((cap > 0) & (problem.by_component(own) > 10 * cap * self._sizes)).any():
+            # Constraints or a wild node's pull can make most nodes pay far more.
+            most = 10 * medians(own, land.component, land.k)
+            _stakes(*nodes, np.maximum(cap, most) * (cap > 0), *stakes[:4])
+        return stakes
+
+    def audit(
+        self, stakes: Stakes, terms: Terms, outside: tuple[Floats, Floats] | None = None
+    ) -> Audit:
+        """Total by component. `outside` has each node's `edge_terms` for edges not in the graph."""
+        graph, land = self.problem.graph, self.problem.land
+        nodes = np.maximum(terms.nodes - land.rounding, 0)
+        gap, pooled = self.edge_terms(graph, stakes.edges, terms.edges, stakes.scale)
+        gap += nodes
+        pooled += np.maximum(nodes - self.tol * stakes.unpooled, 0)
+        if outside is not None:
+            gap, pooled = gap + outside[0], pooled + outside[1]
+        parts = (*stakes[:3], land.floor, gap, pooled)
+        return Audit._make([*map(self.problem.by_component, parts), terms.reach])
+
+    def edge_terms(
+        self, graph: Graph, cost: Floats, terms: Floats, scale: Floats
+    ) -> tuple[Floats, Floats]:
+        """Give each node half of its edges' terms, and of the parts of those that are pooled."""
+        gap, pooled = np.zeros((2, graph.n))
+        _edge_terms(graph.src, graph.dst, cost, terms, scale, self.tol, gap, pooled)
+        return gap, pooled
 
     def by_residuals(self, primal: Floats, dual: Floats, slopes: Floats) -> float:
         """Return the shortfall by the paper's two residuals, with typical sizes as their units."""
@@ -101,35 +151,67 @@ class Judge:
 
     @cached_property
     def _cap(self) -> Floats:
-        """Ten times what a typical node of each component would pay for ignoring its neighbours.
-
-        It is zero where there are none to disagree with, and then the cost itself is the scale.
-        """
+        """Ten times what a typical node of each component would pay for ignoring its neighbours."""
         problem, land = self.problem, self.problem.land
-        if self.scale is not None:
-            return np.zeros(land.k)
-        stubborn = problem.graph.around(problem.penalty.value(problem.graph, land.alone)) / 2
-        return 10 * medians(stubborn, land.component, land.k)
+        stubborn = problem.graph.around(
+            land.tame_only(problem.penalty.value(problem.graph, land.free))
+        )
+        return 5 * medians(stubborn, land.component, land.k)
+
+    @cached_property
+    def _sizes(self) -> Ints:
+        return np.bincount(self.problem.land.component)
 
 
 @kernel
 def _stakes(
     cost: Floats,
+    penalty: Floats,
     least: Floats,
+    wild: Mask,
     component: Ints,
     cap: Floats,
     objective: Floats,
     stake: Floats,
     scale: Floats,
+    unpooled: Floats,
+) -> Floats:
+    """Fill in the last four; return the tame nodes' own costs above their minima."""
+    tame = np.empty(len(cost))
+    for i in range(len(cost)):
+        above, most = cost[i] * (1 - 1e-14) - least[i], cap[component[i]]
+        own = 0.0 if above < 0 else above
+        tame[i] = 0.0 if wild[i] else own
+        objective[i], stake[i] = cost[i] + penalty[i], own + penalty[i]
+        if most > 0:
+            scale[i] = min(stake[i], most)
+        else:  # without neighbours to disagree with, the cost itself is the scale
+            scale[i] = 0.0 if wild[i] else abs(cost[i])
+        unpooled[i] = max((abs(cost[i]) if wild[i] else own) - scale[i], 0.0)
+    return tame
+
+
+@kernel
+def _edge_terms(
+    src: Ints,
+    dst: Ints,
+    cost: Floats,
+    terms: Floats,
+    scale: Floats,
+    tol: float,
+    gap: Floats,
+    pooled: Floats,
 ) -> None:
-    """`stake` arrives as the penalties of all of a node's edges."""
-    for i in range(len(least)):
-        own, penalty, most = cost[i], stake[i] / 2, cap[component[i]]
-        objective[i] = own + penalty
-        stake[i] = (0.0 if own < least[i] else own - least[i]) + penalty
-        scale[i] = min(stake[i], most) if most > 0 else abs(own) + penalty
+    for e in range(len(src)):
+        i, j = src[e], dst[e]
+        unpooled = max(cost[e] - 2 * (scale[i] + scale[j]), 0.0)
+        uncovered = 0.0 if terms[e] < tol * unpooled else terms[e] - tol * unpooled
+        for end in (i, j):
+            gap[end] += terms[e] / 2
+            pooled[end] += uncovered / 2
 
 
 def _worst(error: Floats, allowed: Floats) -> float:
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float(np.where(error == 0, 0, error / allowed).max(initial=0))
+        worst = float(np.where(error == 0, 0, error / allowed).max(initial=0))
+    return np.inf if np.isnan(worst) else worst

@@ -1,148 +1,237 @@
-"""Newton's method on the problem with its kinks rounded off, less at every step.
+"""A primal-dual interior-point method: Newton steps while the kinks' barriers shrink.
 
 Sweeps spread news by one edge at a time and treat all directions of x alike. They stall on clusters
 of great diameter, on features in raw units and on piecewise linear costs. This takes about twenty
 steps on any of those, each with one linear system.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from nl_spark._typing import Floats, Mask
+from nl_spark.jit import kernel
 from nl_spark.numerics.kinks import Smooth, near
-from nl_spark.numerics.linear import Multigrid, Pattern, System, conjugate_gradients, eliminate
-from nl_spark.numerics.linear.bordered import Solve, solve_bordered
-from nl_spark.solver.problem import Problem, State
-from nl_spark.vectors import norms, plus_diagonal
+from nl_spark.numerics.linear import System
+from nl_spark.solver.judge import Judge
+from nl_spark.solver.newton_system import NewtonSystem
+from nl_spark.solver.problem import State
+from nl_spark.solver.rerouting import with_inflow
+from nl_spark.vectors import dots, ratio, totals
 
 MOST_STEPS = 150
-FIRST_LEVEL = 0.03
-#: The most by which one step lessens the blur.
-SHARPEN = 4
+FIRST_LEVEL = 0.1
+#: The most by which one step lowers the barrier parameter.
+SHARPEN = 10
+#: Under this `promise`, what keeps the duals from balancing the nodes' slopes is rounding.
+CLOSE = 1e-4
+
+
+class _Point(NamedTuple):
+    x: Floats
+    differences: Floats
+    node_costs: Floats
+    edge_costs: Floats
 
 
 class Newton:
-    """Steps on a state in place. Kinks are blurred over the share `level` of a typical length."""
+    """Steps on a state in place. The barrier parameter is `level` times a typical term's cost."""
 
     def __init__(
-        self, problem: Problem, state: State, nodes: Smooth, edges: Smooth, pattern: Pattern | None
+        self, judge: Judge, state: State, nodes: Smooth, edges: Smooth, system: NewtonSystem
     ) -> None:
-        self.problem, self.state, self.nodes, self.edges = problem, state, nodes, edges
-        self.pattern = pattern
-        self.length = problem.land.length.take(problem.graph.src)
-        self.level = self._next_level = FIRST_LEVEL * finest_unit(problem, state.x)
+        """`edges` must update the state's duals."""
+        self.judge, self.problem, self.state = judge, judge.problem, state
+        self.nodes, self.edges, self.system = nodes, edges, system
+        graph = self.problem.graph
+        self._y, self._slopes = state.y, graph.inflow(state.y)
+        self._terms = self.problem.by_component(1 + graph.around(np.full(graph.m, 0.5)))
+        # A trace of curvature keeps x in place along directions that nothing determines.
+        (component, k), land = graph.components, self.problem.land
+        observed = totals(land.observed, component, k)[component] > 0
+        self._damping = np.where(observed, 1e-32, 1e-6) / land.length**2
+        self._at = self._point(state.x)
+        self._rescale()
+        self.level = self._next_level = FIRST_LEVEL
         self.steps, self.earlier = 0, state.x
-        #: The last step's promised decrease, as a share of the objective above the nodes' minima.
+        state.x = nodes.enter(state.x, self.level, self._scale)
+        if state.x is not self.earlier:
+            self._at = self._point(state.x)
+        #: The last step's Newton decrement, as a share of the typical terms' costs.
         self.promise = 1.0
-        self._patience = 3.0
-        self._objective = problem.objective(state.x)
-        self._differences = problem.graph.differences(state.x)
+        self._patience = 10.0
+        #: The costs' own duals that go with the state's, once those have been kept.
+        self._kept: Floats | None = None
 
     @classmethod
-    def start(cls, problem: Problem, state: State, multigrid: bool, effort: int) -> "Newton | None":
-        """Return the method, if the costs have derivatives and its systems are affordable.
-
-        `effort` over p is how many block products elimination may take for each node and edge.
-        """
-        graph, p = problem.graph, max(problem.costs.p - len(problem.costs.shared), 1)
-        size = graph.n + graph.m
-        if p > 16 and size * p * p > 3e7:
-            return None
-        nodes = problem.costs.smooth(state.x, graph.inflow(state.y))
-        if nodes is None:
-            return None
-        pattern = eliminate(graph, p, max(effort * size / p, 1e8 / p**2), max(4 * size, 1e7 / p**2))
-        edges = problem.penalty.smooth(graph, state.y) if pattern or multigrid else None
-        return None if edges is None else cls(problem, state, nodes, edges, pattern)
+    def start(cls, judge: Judge, state: State, system: NewtonSystem) -> "Newton | None":
+        """Return the method, if the costs and the penalty have derivatives."""
+        problem = judge.problem
+        state.y[:, problem.costs.common] = 0
+        nodes = problem.costs.smooth(state.x, problem.graph.inflow(state.y))
+        edges = nodes and problem.penalty.smooth(problem.graph, state.y)
+        return None if nodes is None or edges is None else cls(judge, state, nodes, edges, system)
 
     @property
     def exhausted(self) -> bool:
-        return self.steps >= MOST_STEPS or not self._next_level > 1e-16
+        return self.steps >= MOST_STEPS or not self._next_level > 1e-28
 
     def advance(self, most: int) -> tuple[int, float]:
-        """Take one step; return its linear iterations, and twice the decrease that it promised."""
+        """Take one step; return its linear iterations, and a measure of the gap that remains."""
         graph, land, x = self.problem.graph, self.problem.land, self.state.x
         self.level, self.steps, self.earlier = self._next_level, self.steps + 1, x
-        gradient, hessian = self.nodes.expand(x, self.level, land.length)
-        slope, stiffness = self.edges.expand(self._differences, self.level, self.length)
-        # A trace of curvature keeps x in place along directions that nothing determines.
-        hessian = plus_diagonal(hessian, 1e-9 * self.level * land.stiffness[:, None])
+        if self._kept is not None:
+            self.problem.costs.memory[:] = self._memory
+        self._rescale()
+        gradient, hessian = self.nodes.expand(x, self._node_level, self._scale)
+        slope, stiffness = self.edges.expand(self._at.differences, self.level, self._edge_scale)
         descent = graph.inflow(slope) - gradient
-        step, iterations = self._solve(System(graph, hessian, stiffness), descent, most)
-        gain = float(np.vdot(descent, step))
-        share = self._move(step, gain)
-        self.nodes.advance(step)
-        self.edges.advance(graph.differences(step))
-        # Sharpen only as fast as the steps shrink: a sharp problem is hard to solve from afar.
-        stake = max(self._objective - land.least.sum(), 1e-300)
-        size = norms(self.state.y) @ self.length + land.force @ land.length
-        if self.nodes.kinked:  # a raw feature can make kinked costs far cheaper than they look
-            size = min(size, max(10 * stake, 1e-9 * size))
-        remaining = 0.2 * gain / size
-        self._next_level = float(np.clip(remaining, self.level / SHARPEN, self.level / 1.2))
-        if self.nodes.kinked and 0 < share < 0.3:  # the kinks already cut the steps short
-            self._next_level = self.level
-        self.promise = gain / stake
-        return iterations, gain
+        damping = self.level * self._scale * self._damping
+        system = System(graph, hessian, stiffness)
+        step, iterations = self.system.solve(system, self.nodes, damping, descent, self.level, most)
+        if not np.isfinite(step).all():
+            self._next_level = 0.0
+            return iterations, 0.0
+        gains = dots(descent, step)
+        noise = 1e3 * land.rounding + 1e-13 * self._at.node_costs
+        gains[(np.abs(gains) < noise) & (noise > self._scale)] = 0  # at wild nodes
+        gain = abs(float(gains.sum()))
+        self.promise = abs(float((gains / self._scale).sum() / self._terms.sum()))
+        share = self._move(step, gain, gradient, slope)
+        self._advance_duals(step, gradient, hessian)
+        self._next_level = self._level_after(share)
+        return iterations, gain + self.level * float(self._scale.sum())
 
     def linger(self, objective: float) -> None:
-        """If the candidate is as good as x, the duals lag. They catch up while the blur stays."""
-        if objective <= self._objective:
-            self._next_level = self.level / 1.2
+        """If the candidate is as good as x, the duals lag. They catch up while the level stays."""
+        if objective <= self._objective and self.level < 1e-9:
+            self._next_level = max(self._next_level, self.level / 2)
+
+    def sharpen(self) -> None:
+        """Lower the level in full, so that the next step shows which differences shrink with it."""
+        self._next_level = self.level / SHARPEN
 
     def candidate(self) -> tuple[Floats, Mask]:
-        """Return x and the edges that seem fused."""
-        x = self.nodes.sharpen(self.state.x, self.level, self.problem.land.length)
-        return x, self.problem.graph.lengths(x) <= near(self.level) * self.length
+        """Return x and the edges that seem fused, and give the state the duals to prove it with."""
+        graph, costs = self.problem.graph, self.problem.costs
+        if self._kept is None:
+            self.state.y = self._balanced_duals()
+        else:
+            self._memory = costs.memory.copy()
+            costs.memory[:] = self._kept
+        x = self.nodes.sharpen(self.state.x, self._node_level, self._scale)
+        return x, graph.weight * graph.lengths(x) <= near(self.level) * self._edge_scale
 
-    def _solve(self, system: System, b: Floats, most: int) -> tuple[Floats, int]:
-        # Stiff edges turn a small error in x into a large one in their duals.
-        tol, counts = max(min(0.1 * self.level**0.5, 30 * self.level), 1e-9), [1]
+    def near_kinks(self) -> Mask:
+        """Return the edges that cost as little as one whose dual ties with its rim."""
+        return self._at.edge_costs <= 2 * self.level**0.5 * self._edge_scale
 
-        def prepare(system: System) -> Solve:
-            if self.pattern is not None:
-                return self.pattern.factorise(system)
-            multigrid = Multigrid(system)
+    def unsnapped(self) -> Floats:
+        """Return x with nothing moved onto a kink."""
+        return self.nodes.sharpen(self.state.x, 0.0, self._scale)
 
-            def iterate(b: Floats) -> Floats:
-                step, count = conjugate_gradients(system, multigrid, b, tol, min(most, 200))
-                counts.append(count)
-                return step
+    def keep_duals(self) -> None:
+        """Prove all later candidates with the last one's duals."""
+        self._kept = self._memory = self.problem.costs.memory.copy()
 
-            return iterate
+    @property
+    def resolution(self) -> Floats:
+        """For each node, the `length` at which `Penalty.settle` agrees with `candidate`."""
+        graph = self.problem.graph
+        weight = ratio(graph.around(graph.weight), graph.around(np.ones(graph.m)))
+        return ratio(near(self.level) ** 2 / self.level * self._scale, weight)
 
-        shared = self.problem.costs.shared
-        step = solve_bordered(system, b, shared, prepare) if len(shared) else prepare(system)(b)
-        return step, max(counts)
+    @property
+    def _node_level(self) -> float:
+        """Only edges go far beyond the tolerance: elimination is exact however stiff they are."""
+        return max(self.level, 1e-4 * self.judge.tol)
 
-    def _move(self, step: Floats, gain: float) -> float:
-        """Backtrack on the blurred objective, but forgive a few overshoots: the duals mend them.
+    @property
+    def _objective(self) -> float:
+        return float(self._at.node_costs.sum() + self._at.edge_costs.sum())
 
-        Returns the share of the step that was taken.
+    def _point(self, x: Floats) -> _Point:
+        problem, graph = self.problem, self.problem.graph
+        costs = problem.costs.value(x), problem.penalty.value(graph, x)
+        return _Point(x, graph.differences(x), *costs)
+
+    def _rescale(self) -> None:
+        """Measure each component's typical term."""
+        problem, land = self.problem, self.problem.land
+        stakes = self.judge.stakes_of(self._at.node_costs, self._at.edge_costs)
+        typical = problem.by_component(stakes.scale + land.floor / self.judge.tol) / self._terms
+        self._scale = typical.take(land.component)
+        self._edge_scale = self._scale.take(problem.graph.src)
+
+    def _level_after(self, share: float) -> float:
+        """Lower the barrier only as fast as the steps shrink: a sharp problem is hard from afar."""
+        level = float(np.clip(0.2 * self.promise, self.level / SHARPEN, self.level / 1.2))
+        if self._kept is not None:
+            return min(level, self.level / 2)
+        cut_short = 0 < share < 0.3
+        return self.level if cut_short or self.promise > 10 else level
+
+    def _move(self, step: Floats, gain: float, gradient: Floats, slope: Floats) -> float:
+        """Backtrack on the barrier objective, but forgive a few overshoots: the duals mend them.
+
+        Its change is summed from each term's rise above its tangent, in which one wild term cannot
+        swamp the rest. Returns the share of the step that was taken.
         """
-        problem, state = self.problem, self.state
-        before = self._objective * (1 + 1e-14) + self._surplus(state.x, self._differences)
-        for share in 0.5 ** np.arange(40):
-            x = state.x + share * step
-            objective, differences = problem.objective(x), problem.graph.differences(x)
-            rise = objective + self._surplus(x, differences) - before
-            if rise <= (self._patience - 0.01) * share * gain:
-                state.x, self._objective, self._differences = x, objective, differences
-                self._patience *= 0.8 if rise > 0 else 1
+        here, rounding = self._at, self.problem.land.rounding
+        exact = np.zeros(len(slope))
+        surplus, noise = self._surplus(here), 0.1 * self._node_level * self._scale.sum()
+        for share in 0.5 ** np.arange(60):
+            there = self._point(self.nodes.stepped(here.x, share * step))
+            node_tangents = dots(gradient, there.x - here.x)
+            edge_tangents = dots(slope, there.differences - here.differences)
+            rise = self._surplus(there) - surplus - share * gain
+            rise += _above_tangents(here.node_costs, there.node_costs, node_tangents, rounding)
+            rise += _above_tangents(here.edge_costs, there.edge_costs, edge_tangents, exact)
+            if rise <= (self._patience - 0.01) * share * gain + noise:
+                self._at, self.state.x = there, there.x
+                self._patience *= 0.8 if rise > 0.01 * gain else 1
                 return float(share)
         return 0.0
 
-    def _surplus(self, x: Floats, differences: Floats) -> float:
-        on_nodes = self.nodes.surplus(x, self.level, self.problem.land.length)
-        return on_nodes + self.edges.surplus(differences, self.level, self.length)
+    def _surplus(self, at: _Point) -> float:
+        on_nodes = self.nodes.surplus(at.x, self._node_level, self._scale)
+        return on_nodes + self.edges.surplus(at.differences, self.level, self._edge_scale)
+
+    def _advance_duals(self, step: Floats, gradient: Floats, hessian: Floats) -> None:
+        """Move all duals by the whole step. Near the end, find the slopes that they imply."""
+        problem, graph = self.problem, self.problem.graph
+        self.edges.advance(graph.differences(step))
+        if self._balances:
+            slopes = gradient + np.einsum("ijk,ik->ij", hessian, step)
+            noisy = problem.land.rounding + 1e-15 * self._at.node_costs > 1e-6 * self._scale
+            if noisy.any():
+                slopes[noisy] = graph.inflow(self._y)[noisy]
+            shift = self.system.cancelling(hessian, slopes)
+            self._slopes, step = slopes + np.einsum("ijk,ik->ij", hessian, shift), step + shift
+            self._slopes[:, problem.costs.common] = 0
+        self.nodes.advance(step)
+
+    @property
+    def _balances(self) -> bool:
+        return self.promise < CLOSE and self.system.pattern is not None
+
+    def _balanced_duals(self) -> Floats:
+        """Stiff edges magnify the rounding of a step, and a steep conjugate magnifies it again."""
+        if not self._balances:
+            return self._y.copy()
+        graph, penalty = self.problem.graph, self.problem.penalty
+        y = with_inflow(self.problem, self._y, self._slopes)
+        excess = penalty.reach(graph, y).max(initial=0) - 1
+        if excess > self.judge.tol / 10:
+            penalty.confine(graph, y)
+        return y if excess < 0.01 else self._y.copy()
 
 
-def finest_unit(problem: Problem, x: Floats) -> float:
-    """Return by how much x is smaller along its stiffest entry, as it is with a raw feature."""
-    land = problem.land
-    if problem.costs.p == 1 or problem.costs.p > 16:
-        return 1.0
-    smooth = problem.costs.smooth(x, np.zeros_like(x))
-    if smooth is None or smooth.kinked:
-        return 1.0
-    stiffest = np.einsum("ikk->ik", smooth.expand(x, 0.0, land.length)[1]).max(axis=1)
-    return float(min(1, 2 / np.sqrt(np.median(stiffest / land.stiffness) + 1e-300)))
+@kernel
+def _above_tangents(before: Floats, after: Floats, tangent: Floats, rounding: Floats) -> float:
+    """Total the terms' changes beyond their tangents, but for those that rounding swamps."""
+    total = 0.0
+    for k in range(len(before)):
+        bend = after[k] - before[k] - tangent[k]
+        total += 0.0 if abs(bend) <= 1e-13 * before[k] + rounding[k] else bend
+    return total

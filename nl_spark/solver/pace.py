@@ -4,13 +4,17 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from nl_spark.numerics.network import Graph
 from nl_spark.solver.admm import Sweeps
-from nl_spark.solver.judge import Verdict
-from nl_spark.solver.newton import Newton, finest_unit
-from nl_spark.solver.problem import Problem, State
+from nl_spark.solver.judge import Judge, Verdict
+from nl_spark.solver.newton import Newton
+from nl_spark.solver.newton_system import NewtonSystem
+from nl_spark.solver.problem import State
+from nl_spark.solver.start import tamed
 
-#: The effort up to which elimination is about as quick as multigrid: see `Newton.start`.
+#: The effort up to which elimination is about as quick as multigrid: see `NewtonSystem`.
 ELIMINATION = 900
 #: By this many sweeps rho has found its level, and a lag of the duals means something.
 TUNED = 150
@@ -40,15 +44,18 @@ def _rescues(graph: Graph, p: int) -> list[_Rescue]:
 class Pace:
     """Sweeps for as long as they promise to finish sooner than Newton's method would."""
 
-    def __init__(self, problem: Problem, state: State, tol: float) -> None:
-        self.problem, self.state, self.tol = problem, state, tol
+    def __init__(self, judge: Judge, state: State) -> None:
+        problem = judge.problem
+        self.judge, self.problem, self.state, self.tol = judge, problem, state, judge.tol
         self.method: Sweeps | Newton
         self.method = self.sweeps = Sweeps(problem, state)
         self.iterations = 0
+        #: An x that is proven, but whose clusters were not read off.
+        self.unsnapped: Verdict | None = None
         self._rescues = _rescues(problem.graph, problem.costs.p)
         self._looks = [(0, 0.0)]  # iterations and shortfall
         self._motion, self._next_leap = math.inf, 80
-        self._before_newton = state
+        self._before_newton = state.x, state.y, problem.costs.memory
         self._last: Verdict | None = None
         self._loosen_after: float = TUNED
 
@@ -66,7 +73,9 @@ class Pace:
             self.iterations += count
             if self.iterations >= due or not shortfall * self._motion > 1.5 * motion:
                 break
-            if isinstance(self.method, Newton) and self.method.promise < 3 * self.tol:
+            if isinstance(self.method, Newton) and (
+                self.method.promise < 3 * self.tol or self.exhausted
+            ):
                 break
 
     def note(self, verdict: Verdict) -> None:
@@ -76,6 +85,8 @@ class Pace:
         if isinstance(method, Newton):
             if method.promise < self.tol / 3 and verdict.shortfall > 10:
                 method.linger(verdict.objective)
+            elif verdict.shortfall <= 1:
+                method.sharpen()
         elif last and self.iterations > self._loosen_after and _duals_lag(last, verdict):
             method.loosen()
             self._loosen_after = math.inf
@@ -107,20 +118,40 @@ class Pace:
     def choose(self) -> None:
         """Go over to Newton's method, or back, if the looks so far advise it."""
         state = self.state
-        if self.exhausted:
-            state.x, state.y = self._before_newton.x, self._before_newton.y
-            self.method, self._motion = self.sweeps, math.inf
+        if isinstance(self.method, Newton) and self.method.exhausted:
+            state.x, state.y, self.problem.costs.memory[:] = self._before_newton
+            system, self.method, self._motion = self.method.system, self.sweeps, math.inf
+            if precise := system.more_precise():
+                self._forget_wild_start()
+                self._try_newton(precise)
         elif rescue := next(filter(self._stalled, self._rescues), None):
             self._rescues.remove(rescue)
-            before = State(state.x.copy(), state.y.copy())
-            if newton := Newton.start(self.problem, state, rescue.multigrid, rescue.effort):
-                self.method, self._rescues, self._motion = newton, [], 0.0
-                self._before_newton = before
+            self._try_newton(NewtonSystem.affordable(self.problem, rescue.multigrid, rescue.effort))
+
+    def _forget_wild_start(self) -> None:
+        """An earlier solve with a wild node may have dragged tame ones along."""
+        problem, state = self.problem, self.state
+        cold = tamed(problem, problem.land.alone)
+        if not problem.objective(state.x) < problem.objective(cold):
+            state.x, state.y = cold.copy(), np.zeros_like(state.y)
+
+    def _try_newton(self, system: NewtonSystem | None) -> None:
+        if system is None:
+            return
+        before = self.state.x.copy(), self.state.y.copy(), self.problem.costs.memory.copy()
+        if newton := Newton.start(self.judge, self.state, system):
+            self.method, self._rescues, self._motion = newton, [], 0.0
+            self._before_newton = before
 
     @cached_property
     def _raw_units(self) -> bool:
         """Whether the entries of x differ so much in size that no rho suits them all."""
-        return finest_unit(self.problem, self.state.x) < 0.01
+        costs, land, x = self.problem.costs, self.problem.land, self.state.x
+        smooth = costs.smooth(x, np.zeros_like(x)) if 1 < costs.p <= 16 else None
+        if smooth is None or smooth.kinked:
+            return False
+        stiffest = np.einsum("ikk->ik", smooth.expand(x, 0.0, land.length)[1]).max(axis=1)
+        return bool(np.median(stiffest / land.stiffness) > 4e4)
 
     def _stalled(self, rescue: _Rescue) -> bool:
         if self.iterations >= 40 and self._looks[-1][1] > 1e4 and self._raw_units:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
+from typing import Any
 
 from nl_spark.errors import InputError
 from nl_spark.losses.base import Loss
@@ -89,6 +90,8 @@ class Summary:
     undetermined: int = 0
     #: Nodes whose cost has no minimiser. Their x is finite, as their loss documents.
     unbounded: int = 0
+    #: The options that the loss took from the data, such as the default ridge, if any.
+    loss_options: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     #: Something that the user should hear although the solve succeeded.
     remark: str | None = None
     #: A few (iterations, relative gap) pairs from the course of the solve; across blocks, rounds

@@ -66,7 +66,7 @@ def polish(
     land = Landscape(costs, merged.coarse, totals(problem.land.observed, group, k))
     flows = merged.restrict(state.y)
     small = State(means(state.x, group, k), flows.copy())
-    scale = totals(judge.stakes(state.x)[2], group, k)
+    scale = totals(judge.stakes(state.x).scale, group, k)
     cheaper = (graph.m + problem.costs.work) / (merged.coarse.m + costs.work)
     limit = min(math.ceil(effort * cheaper), 2000)
     outcome = solve(Problem(costs, land, merged.coarse, problem.penalty), small, tol, limit, scale)

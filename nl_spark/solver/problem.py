@@ -5,12 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from nl_spark._typing import Floats, Ints
+from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
 from nl_spark.losses import Costs
 from nl_spark.numerics.network import Graph
 from nl_spark.penalties import Penalty
-from nl_spark.vectors import means, medians, ratio, totals
+from nl_spark.vectors import means, medians, norms, ratio, totals
+
+WILD = 1e4
 
 
 @dataclass
@@ -48,16 +50,29 @@ class Landscape:
             self.component, self.k = np.zeros_like(self.component), 1
         #: Each node's own best x; a node without rows starts from its component's mean.
         self.alone = costs.minimiser()
-        if not observed.all():
-            seen = observed > 0
-            typical = means(self.alone[seen], self.component[seen], self.k)
-            self.alone[~seen] = typical[self.component[~seen]]
-        self.cost_alone = costs.value(self.alone)
+        # Scales are measured without constraints, since a clipped minimiser can cost any amount.
+        free_costs, self.free = costs.relaxed() or (costs, self.alone)
+        seen = observed > 0
+        #: The nodes whose own best x is out of all proportion to the others'. They set no scale.
+        self.wild = np.zeros(graph.n, bool)
+        self.wild[seen] = _far_out(self.free if seen.all() else self.free[seen])
+        if not seen.all():
+            tame = seen & ~self.wild
+            for x in (self.alone, self.free):
+                typical = means(x[tame], self.component[tame], self.k)
+                x[~seen] = typical[self.component[~seen]]
+        self.cost_alone = costs.value(self.free)
         #: A proven lower bound on each node's cost, where there is a conjugate to prove it.
         self.least = self.cost_alone
         if costs.has_conjugate:
-            slack = costs.fenchel(self.alone, np.zeros_like(self.alone))
-            self.least = np.maximum(self.cost_alone - slack, 0)
+            slack = free_costs.fenchel(self.free, np.zeros_like(self.free))
+            self.least = np.fmax(self.cost_alone - slack, 0)
+
+    def tame_only(self, per_edge: Floats) -> Floats:
+        """Return a number per edge, with zero for the edges between a wild node and a tame one."""
+        if not self.wild.any():
+            return per_edge
+        return np.where(self.wild[self.graph.src] == self.wild[self.graph.dst], per_edge, 0)
 
     @cached_property
     def length(self) -> Floats:
@@ -94,19 +109,24 @@ class Landscape:
     def rounding(self) -> Floats:
         """The part of each node's cost that floating point cannot resolve."""
         if not self.costs.has_conjugate:  # a user's own cost may be dear to evaluate, and noisy
-            return 1e-12 * self.force * self.length
-        nudge = 4 * np.finfo(np.float64).eps * self.alone
-        bend = self.costs.value(self.alone + nudge) + self.costs.value(self.alone - nudge)
-        return np.abs(bend - 2 * self.cost_alone) + 1e-18 * self.force * self.length
+            return np.zeros(self.graph.n)
+        nudge = 4 * np.finfo(np.float64).eps * np.abs(self.free)
+        bend = self.costs.value(self.free + nudge) + self.costs.value(self.free - nudge)
+        return np.abs(bend - 2 * self.cost_alone)
+
+    @cached_property
+    def floor(self) -> Floats:
+        """For each node, a cost that is as good as zero beside its component's typical one."""
+        return (1e-16 if self.costs.has_conjugate else 1e-12) * self.force * self.length
 
     @cached_property
     def _visit(self) -> tuple[Floats, Floats]:
         """Move each node to the best x of a neighbour; return the distance and the added cost."""
         graph = self.graph
         host, distance = np.arange(graph.n), np.zeros(graph.n)
-        _pick_hosts(graph.src, graph.dst, graph.lengths(self.alone), host, distance)
-        distance[distance <= self.costs.noise(self.alone)] = 0  # as between nodes on one bound
-        return distance, self.costs.value(self.alone.take(host, axis=0)) - self.cost_alone
+        _pick_hosts(graph.src, graph.dst, self.tame_only(graph.lengths(self.free)), host, distance)
+        distance[distance <= self.costs.noise(self.free)] = 0  # as between nodes on one bound
+        return distance, self.costs.value(self.free.take(host, axis=0)) - self.cost_alone
 
     def _typical(self, values: Floats) -> Floats:
         typical = medians(values, self.component, self.k)
@@ -138,6 +158,15 @@ class Problem:
 
     def by_component(self, per_node: Floats) -> Floats:
         return totals(per_node, self.land.component, self.land.k)
+
+
+def _far_out(points: Floats) -> Mask:
+    """Find the points that are over `WILD` times as far from the middle as a typical one."""
+    if not len(points):
+        return np.zeros(0, bool)
+    sample = points[:: len(points) // 500 + 1]
+    distance = norms(points - np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2])
+    return distance > WILD * medians(distance, np.zeros(0, int), 1)[0]
 
 
 @kernel

@@ -1,17 +1,23 @@
 """Changing duals, as little as possible, until they give a finite bound."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.jit import kernel
+from nl_spark.losses.domains import cancels
 from nl_spark.numerics.network import Graph
+from nl_spark.penalties import Penalty
 from nl_spark.solver.problem import Problem
-from nl_spark.vectors import totals
+from nl_spark.vectors import sums, totals
 
 #: How often the nodes that shortened duals upset are added to the rigid ones, before giving up.
 _WIDENINGS = 4
+
+#: `Costs.admissible` for given slopes, as a function of the cells and their number.
+Admit = Callable[[Ints, int], tuple[Floats, Mask]]
 
 
 class Rerouted(NamedTuple):
@@ -20,31 +26,67 @@ class Rerouted(NamedTuple):
     balanced: Mask  # the nodes whose conjugates are finite there
 
 
-def admissible_duals(problem: Problem, y: Floats, inflow: Floats, pinned: Mask) -> Rerouted | None:
+def admissible_duals(
+    problem: Problem, y: Floats, inflow: Floats, pinned: Mask, outside: Floats | None = None
+) -> Rerouted | None:
     """Reroute y until every node's inflow has a finite conjugate, unless all inflows have.
 
     A cell, at first one node, that cannot absorb its inflow joins the cell across its roomiest
     edge, so flows change only as far away as they must. The `pinned` nodes have a part of their
-    inflow that y does not explain.
+    inflow that y does not explain, summed from flows of the total size `outside`.
     """
     graph = problem.graph
-    cell: Ints
-    cell, k = np.arange(graph.n, dtype=np.uint32), graph.n
-    found = problem.costs.admissible(inflow, cell, k)
+    found = problem.costs.admissible(inflow, np.arange(graph.n, dtype=np.uint32), graph.n)
     if found is None:
         return None
-    slopes, content = found
-    rigid, forest = ~content, np.zeros(graph.m, bool)
-    room = graph.weight * (1.000001 - problem.penalty.reach(graph, y))
-    while _join_roomiest(graph.src, graph.dst, room, cell, content, np.full(k, -1), forest):
-        cell, k = graph.pieces(forest)
-        slopes, content = problem.costs.admissible(inflow, cell, k) or found
+
+    def admit(cell: Ints, k: int) -> tuple[Floats, Mask]:
+        return problem.costs.admissible(inflow, cell, k) or found
+
+    rigid, room = ~found[1], spare_room(graph, problem.penalty, y)
+    forest, slopes, content = absorbing_forest(graph, room, admit, found)
+    cell, k = graph.pieces(forest)
+    if not content.all():
+        through = sums(np.abs(y), graph.src, graph.n) + sums(np.abs(y), graph.dst, graph.n)
+        through += 0.0 if outside is None else outside
+        content = content | cancels(sums(inflow - slopes, cell, k), through, cell)
     if not content.all() and problem.costs.concede(inflow, cell, ~content):
-        slopes, content = problem.costs.admissible(inflow, cell, k) or found
-    y = _rerouted(graph, y, forest, slopes - inflow)
+        slopes, content = admit(cell, k)
+    y = rerouted(graph, y, forest, slopes - inflow)
     if rigid.any() and content.all():
         slopes = _shorten(problem, y, slopes, rigid, pinned)
     return Rerouted(y, slopes, content[cell])
+
+
+def with_inflow(problem: Problem, y: Floats, slopes: Floats) -> Floats:
+    """Return y, changed on a spanning forest of its roomiest edges so that its inflow is `slopes`.
+
+    Those must add up to zero in each component.
+    """
+    graph, room = problem.graph, spare_room(problem.graph, problem.penalty, y)
+
+    def admit(_: Ints | None, k: int) -> tuple[Floats, Mask]:
+        return slopes, np.zeros(k, bool)
+
+    forest, _, _ = absorbing_forest(graph, room, admit, admit(None, graph.n))
+    return rerouted(graph, y, forest, slopes - graph.inflow(y))
+
+
+def absorbing_forest(
+    graph: Graph, room: Floats, admit: Admit, alone: tuple[Floats, Mask]
+) -> tuple[Mask, Floats, Mask]:
+    """Grow cells as in Borůvka's algorithm, while they cannot absorb their inflow.
+
+    `alone` is what `admit` gives for single nodes. Returns the edges, and what it gave last.
+    """
+    slopes, content = alone
+    forest, cell = np.zeros(graph.m, bool), np.arange(graph.n, dtype=np.uint32)
+    while _join_roomiest(
+        graph.src, graph.dst, room, cell, content, np.full(len(content), -1), forest
+    ):
+        cell, k = graph.pieces(forest)
+        slopes, content = admit(cell, k)
+    return forest, slopes, content
 
 
 def restore_pinned(
@@ -68,6 +110,11 @@ def restore_pinned(
         if (wider == rigid).all():
             return
         rigid = wider
+
+
+def spare_room(graph: Graph, penalty: Penalty, y: Floats) -> Floats:
+    """Return roughly how much more flow each edge can carry."""
+    return graph.weight * (1.000001 - penalty.reach(graph, y))
 
 
 def _rigid(problem: Problem, inflow: Floats) -> Mask:
@@ -100,7 +147,7 @@ def _shorten(problem: Problem, y: Floats, slopes: Floats, rigid: Mask, pinned: M
     return slopes
 
 
-def _rerouted(graph: Graph, y: Floats, forest: Mask, extra: Floats) -> Floats:
+def rerouted(graph: Graph, y: Floats, forest: Mask, extra: Floats) -> Floats:
     """Return y plus the flow on the forest that brings each node its `extra` inflow."""
     y = y.copy()
     scratch = np.zeros((2, graph.n), np.int64)

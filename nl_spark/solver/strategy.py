@@ -7,11 +7,13 @@ from dataclasses import replace
 from nl_spark._typing import Floats, Mask
 from nl_spark.solver.clusters import disagreement, indistinct, snap
 from nl_spark.solver.judge import Judge, Verdict
+from nl_spark.solver.newton import Newton
 from nl_spark.solver.nonconvex import best_iterate
 from nl_spark.solver.pace import Pace
 from nl_spark.solver.plan import SMALLEST_TOL
 from nl_spark.solver.polish import FEW, HALF, VAST, balance, leap, polish
 from nl_spark.solver.problem import Outcome, Problem, State
+from nl_spark.solver.start import tamed
 
 #: How many more looks a proven answer gets for its clusters to repeat.
 SETTLING = 20
@@ -39,14 +41,14 @@ def minimise(
     """
     if not problem.penalty.convex:
         return best_iterate(problem, state, limit)
-    judge = Judge(problem, tol, scale)
+    judge, state.x = Judge(problem, tol, scale), tamed(problem, state.x)
     if state.y.any():  # a warm start's clusters mostly last
         fused = problem.graph.lengths(state.x) == 0
         balance(problem, state, leap(judge, state, fused, FEW, limit, minimise))
-    pace = Pace(problem, state, tol)
+    pace = Pace(judge, state)
     proven: Verdict | None = None
     verdict: Verdict | None = None
-    lowest, settling, proof, awaited = None, 0, state.y, 1
+    lowest, settling, proof, awaited = None, 0, (state.y, problem.costs.memory), 1
     while pace.iterations < limit and settling <= SETTLING:
         _iterate(judge, pace, limit)
         earlier, verdict = verdict, _examine(judge, pace, settle)
@@ -70,9 +72,9 @@ def minimise(
         if proven and pace.exhausted:
             break
         if proven is verdict:
-            proof = state.y.copy()
+            proof = state.y.copy(), problem.costs.memory.copy()
     if proven and proven is not verdict:  # a later solve may start by checking this answer
-        state.y = proof
+        state.y, problem.costs.memory[:] = proof
     final = proven or lowest
     assert final is not None
     if problem.has_gap:
@@ -119,15 +121,17 @@ def _iterate(judge: Judge, pace: Pace, limit: int) -> None:
 
 def _examine(judge: Judge, pace: Pace, sharpen: bool) -> Verdict:
     """Judge the iterate. If it passes, sharpen its clusters as far as the proof survives."""
-    problem, graph, y = judge.problem, judge.problem.graph, pace.state.y
     x, fused = pace.method.candidate()
-    penalty, length = problem.penalty, problem.land.length
+    problem, graph, y = judge.problem, judge.problem.graph, pace.state.y
+    penalty, length = problem.penalty, pace.method.resolution
     snapped = penalty.settle(graph, snap(graph, x, fused), y, length) if penalty.fuses else x.copy()
     if problem.has_gap:
         verdict = judge.by_gap(snapped, y)
     else:
         shortfall = judge.by_residuals(*pace.sweeps.residuals())
         verdict = Verdict(snapped, math.nan, None, shortfall)
+    if verdict.shortfall > 1 and problem.has_gap and isinstance(pace.method, Newton):
+        verdict = _despite_snapping(judge, pace, pace.method, fused) or verdict
     pace.note(verdict)
     if verdict.shortfall > 1 or not (sharpen and penalty.fuses):
         return verdict
@@ -138,15 +142,38 @@ def _examine(judge: Judge, pace: Pace, sharpen: bool) -> Verdict:
     return trial if trial.shortfall <= 1 else verdict
 
 
+def _despite_snapping(judge: Judge, pace: Pace, newton: Newton, fused: Mask) -> Verdict | None:
+    """Deal with an x that is proven as it is, but not with each cluster on its mean.
+
+    In raw units clusters show only at a level at which the steps' duals are noise, so the proof's
+    are kept. If they never show, solve with each as one node, or else leave x as it was proven.
+    """
+    if pace.unsnapped is None and newton.promise <= judge.tol:
+        verdict = judge.by_gap(newton.unsnapped(), pace.state.y)
+        if verdict.shortfall <= 0.3:
+            pace.unsnapped = verdict
+            newton.keep_duals()
+    if pace.unsnapped is None or not newton.exhausted:
+        return None
+    if fused.any() and (
+        found := polish(judge, pace.state, fused, 1, judge.tol / 10, 2000, minimise)
+    ):
+        verdict = judge.by_gap(found.x, pace.state.y)
+        if verdict.shortfall <= 1:
+            return verdict
+    return pace.unsnapped
+
+
 def _sharpened(judge: Judge, pace: Pace, x: Floats, fused: Mask) -> Floats:
     """Solve with each cluster as one node if that is cheap, and else fuse the ties."""
     problem, graph, earlier = judge.problem, judge.problem.graph, pace.method.earlier
     if pace.work >= FREE_WORK and judge.tol <= 1e-5:
-        # Newton's steps have placed all but vast clusters.
-        share = HALF if pace.method is pace.sweeps else VAST
+        share, joined = HALF, fused
+        if isinstance(pace.method, Newton):  # its steps have placed all but vast clusters
+            share, joined = VAST, fused | indistinct(graph, x, earlier) | pace.method.near_kinks()
         tight, effort = max(judge.tol / 1e4, SMALLEST_TOL), pace.iterations / 3
-        if polished := polish(judge, pace.state, fused, share, tight, effort, minimise):
+        if polished := polish(judge, pace.state, joined, share, tight, effort, minimise):
             return polished.x
     sharper = snap(graph, x, fused | indistinct(graph, x, earlier))
-    length = problem.land.length
+    length = pace.method.resolution
     return problem.penalty.settle(graph, sharper, pace.state.y, length, sharper - x + earlier)

@@ -6,8 +6,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from nl_spark._typing import Floats
+from nl_spark._typing import Floats, Mask
 from nl_spark.solver.block import Block
+from nl_spark.solver.calibration import calibrated, sample_of, with_options
 from nl_spark.solver.clusters import first_members
 from nl_spark.solver.fitter import Fitter
 from nl_spark.solver.layout import lay_out
@@ -28,16 +29,21 @@ class Solver:
 
     @cached_property
     def full(self) -> Fitter:
-        with naming_nodes(self.block):
-            fitter = Fitter(self.plan, self._layout, rows_of(self.block))
+        fitter = self._fitter(None)
         if self.block.start is not None:
             fitter.resume(self.block.start, self.block.start_duals)
         return fitter
 
     @cached_property
     def _training(self) -> Fitter:
+        return self._fitter(~self.block.held_out)
+
+    def _fitter(self, among: Mask | None) -> Fitter:
+        plan = self.plan
+        if plan.loss.open_options:
+            plan = calibrated(plan, [sample_of(self.block, among)])
         with naming_nodes(self.block):
-            return Fitter(self.plan, self._layout, rows_of(self.block, ~self.block.held_out))
+            return Fitter(plan, self._layout, rows_of(self.block, among))
 
     def duals(self) -> Floats:
         """Return the duals (m, p) of the last fit on all rows, for the block's edges."""
@@ -53,11 +59,11 @@ class Solver:
         with naming_nodes(self.block):
             summary, self.x, cluster = self.full.solve(lam, tol, settle=True)
         self.cluster = self.block.ids[first_members(cluster)[cluster]]
-        return summary
+        return with_options(summary, self.plan, self.full.plan)
 
     def validate(self, lam: float, tol: float) -> Summary:
         """Fit without the held-out rows, and score them."""
         with naming_nodes(self.block):
             summary, x, _ = self._training.solve(lam, tol, settle=False)
-            total, count = held_out_loss(self.plan, self.block, x)
+            total, count = held_out_loss(self._training.plan, self.block, x)
         return replace(summary, score=total / count if count else None)

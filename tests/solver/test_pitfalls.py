@@ -59,10 +59,10 @@ def test_a_mostly_infinite_conjugate_still_gives_a_proof(loss):
 
 def test_a_component_of_one_class_gets_the_documented_x():
     adjacency = sp.block_diag([chain(2), chain(2)])
-    fit = solve(losses.Logistic(), adjacency, [1, 2, 3, 4], [1, 1, 0, 1], lam=1)
+    fit = solve(losses.Logistic(0.01), adjacency, [1, 2, 3, 4], [1, 1, 0, 1], lam=1)
     assert (fit.converged, fit.unbounded) == (True, 2)
     np.testing.assert_allclose(fit.x[:2], [[0, 40]] * 2, atol=1e-6)
-    alone = solve(losses.Logistic(), adjacency, [1, 2, 3, 4], [1, 1, 0, 1], lam=0)
+    alone = solve(losses.Logistic(0.01), adjacency, [1, 2, 3, 4], [1, 1, 0, 1], lam=0)
     assert (alone.converged, alone.unbounded) == (True, 4)
     np.testing.assert_allclose(alone.x[:, 1], [40, 40, -40, 40])
 

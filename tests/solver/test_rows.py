@@ -52,7 +52,9 @@ def test_poisson_with_exposure_matches_clarabel_and_at_consensus_scikit_learn():
 
 
 def test_a_component_that_counted_nothing_gets_the_documented_x():
-    fit = solve(losses.Poisson(), sp.block_diag([chain(2)] * 2), [1, 2, 3, 4], [0, 0, 0, 5], lam=1)
+    fit = solve(
+        losses.Poisson(0.03), sp.block_diag([chain(2)] * 2), [1, 2, 3, 4], [0, 0, 0, 5], lam=1
+    )
     assert (fit.status, fit.unbounded) == ("optimal", 2)
     np.testing.assert_allclose(fit.x[:2], [[0, -40]] * 2, atol=1e-6)
 

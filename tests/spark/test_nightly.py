@@ -77,9 +77,10 @@ def test_format_1_serves_as_a_warm_start(connect):
 
 
 @pytest.mark.platform
-def test_format_2_still_loads_and_remembers_its_labels(spark):
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_stored_format_loads_and_remembers_its_labels(spark, version):
     """Its first night had the labels a, c and 7. On its second, 7 left and 8 was issued."""
-    model = NetworkLassoModel.load(HERE / "model_format_2")
+    model = NetworkLassoModel.load(HERE / f"model_format_{version}")
     assert (model.summary.births, model.summary.deaths, model.getRidge()) == (1, 1, 0.5)
     assert sorted((row.src, row.dst) for row in model.edges.where("fused").collect()) == [
         ("a", "b")

@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.checks import per_exposure, simple_edges
-from nl_spark.distributed.inputs.census import RowsPerNode
+from nl_spark.checks import hold_out_for, per_exposure, simple_edges
 from nl_spark.distributed.inputs.scales import Scales
 from nl_spark.distributed.inputs.selection import Selection, has_weight, unstack
 from nl_spark.distributed.inputs.survey import unknown_nodes
@@ -130,7 +129,9 @@ class _Assembly:
             else None
             for name, absent in [("label", np.nan), ("row_weight", 0.0)]
         )
-        hold_out = packer.hold_out or _default_hold_out(observed, labels)
+        hold_out = packer.hold_out or hold_out_for(
+            observed if labels is None else observed[~np.isnan(labels)]
+        )
         if selection.exposure is not None and labels is not None:
             exposure, title = rows["exposure"].to_numpy(), f"column {selection.exposure!r}"
             labels, row_weight = per_exposure(labels, row_weight, exposure, ids[observed], title)
@@ -193,11 +194,6 @@ def blocks_in(packer: Packer, batches: Batches) -> Iterator[Block]:
         block = assemblies.popitem()[1].block()
         pa.default_memory_pool().release_unused()  # the solver cannot use what Arrow holds back
         yield block
-
-
-def _default_hold_out(node: Ints, labels: Floats | None) -> str:
-    counts = np.bincount(node if labels is None else node[~np.isnan(labels)])
-    return RowsPerNode(int((counts > 0).sum()), int((counts > 1).sum())).hold_out
 
 
 def _places(values: pa.Array | pa.ChunkedArray, among: pa.Array) -> Ints:

@@ -13,11 +13,6 @@ class RowsPerNode(NamedTuple):
     observed: int  # nodes with a row that counts: it has weight, and a label if any has
     repeated: int  # nodes with several
 
-    @property
-    def hold_out(self) -> str:
-        """What to hold out by default: new rows of known nodes are what a panel predicts."""
-        return "rows" if 2 * self.repeated > self.observed else "nodes"
-
 
 def rows_per_node(table: DataFrame) -> RowsPerNode:
     rows = table.where("not is_edge")

@@ -19,7 +19,7 @@ def is_distance(loss: Loss) -> bool:
 
 
 def bounds_of(loss: Loss, p: int) -> Bounds | None:
-    return loss._limits(p)[:2] if isinstance(loss, Constrained) else None
+    return loss.limits(p)[:2] if isinstance(loss, Constrained) else None
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Scales:
     def standard_loss(self, loss: Loss) -> Loss:
         """The loss with its bounds in the solver's units."""
         if not self.linear and isinstance(loss, Constrained):
-            lower, upper = (b / self.scale for b in loss._limits(len(self.scale))[:2])
+            lower, upper = (b / self.scale for b in loss.limits(len(self.scale))[:2])
             return replace(loss, lower=lower.tolist(), upper=upper.tolist())
         return loss.in_units(self.scale)
 

@@ -11,6 +11,8 @@ from nl_spark.lanes import add, chunks, load
 from nl_spark.numerics.linear.products import add_product, stacked
 from nl_spark.numerics.network import Graph
 
+Solve = Callable[[Floats], Floats]
+
 
 @dataclass(frozen=True)
 class System:

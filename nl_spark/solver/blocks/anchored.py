@@ -5,6 +5,7 @@ import numpy as np
 from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.losses.base import ALL, Costs
 from nl_spark.numerics.kinks import Smooth
+from nl_spark.numerics.linear.augmented import Root
 from nl_spark.vectors import dots, means, plus_diagonal, ratio, sums, totals
 
 
@@ -14,6 +15,7 @@ class Anchored(Costs):
     def __init__(self, inner: Costs, stiffness: Floats, anchor: Floats) -> None:
         self.n, self.p, self.has_conjugate = inner.n, inner.p, inner.has_conjugate
         self.inner, self.stiffness, self.anchor = inner, stiffness, anchor
+        self.common = inner.common
         self.compiled, self.held = inner.compiled, np.flatnonzero(stiffness)
 
     @classmethod
@@ -88,16 +90,26 @@ class _Smooth(Smooth):
     def __init__(self, costs: Anchored, inner: Smooth) -> None:
         self.costs, self.inner, self.kinked = costs, inner, inner.kinked
 
-    def expand(self, at: Floats, level: float, length: Floats) -> tuple[Floats, Floats]:
-        gradient, hessian = self.inner.expand(at, level, length)
+    def expand(self, at: Floats, level: float, scale: Floats) -> tuple[Floats, Floats]:
+        gradient, hessian = self.inner.expand(at, level, scale)
         springs = self.costs.stiffness[:, None]
         return gradient - self.costs.inflow(at), plus_diagonal(hessian, springs)
 
-    def surplus(self, at: Floats, level: float, length: Floats) -> float:
-        return self.inner.surplus(at, level, length)
+    def surplus(self, at: Floats, level: float, scale: Floats) -> float:
+        return self.inner.surplus(at, level, scale)
 
     def advance(self, step: Floats) -> None:
         self.inner.advance(step)
 
-    def sharpen(self, x: Floats, level: float, length: Floats) -> Floats:
-        return self.inner.sharpen(x, level, length)
+    def roots(self) -> list[Root] | None:
+        inner, springs = self.inner.roots(), np.outer(self.costs.stiffness, np.ones(self.costs.p))
+        return inner and [*inner, Root.of_diagonal(springs)]
+
+    def enter(self, x: Floats, level: float, scale: Floats) -> Floats:
+        return self.inner.enter(x, level, scale)
+
+    def stepped(self, x: Floats, step: Floats) -> Floats:
+        return self.inner.stepped(x, step)
+
+    def sharpen(self, x: Floats, level: float, scale: Floats) -> Floats:
+        return self.inner.sharpen(x, level, scale)

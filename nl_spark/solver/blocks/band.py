@@ -45,6 +45,7 @@ class Mended:
     """A seam's solution on one band."""
 
     state: State
+    costs: Floats  # `Costs.memory`
     accuracy: float  # the tolerance that was met
     cut_duals: Floats
     far_x: Floats  # at the other end of each cut edge

@@ -10,7 +10,7 @@ import numpy as np
 
 from nl_spark._typing import Floats, Mask
 from nl_spark.numerics.network import Graph
-from nl_spark.solver.blocks import links, review
+from nl_spark.solver.blocks import feasibility, links, review
 from nl_spark.solver.blocks.anchored import Anchored
 from nl_spark.solver.blocks.mail import Post
 from nl_spark.solver.blocks.reports import Review
@@ -130,8 +130,10 @@ def _solve(work: Workspace, centre: Floats, inflow: Floats) -> int:
     return outcome.iterations
 
 
-def ask_means(work: Workspace) -> None:
-    """Have the hubs average the clusters that fused cut edges join."""
+def ask_means(work: Workspace, reroute: bool) -> None:
+    """Have the hubs average the clusters that fused cut edges join, and perhaps reroute flows."""
+    if reroute:
+        feasibility.ask(work)
     x, cut = work.memory.state.x, work.memory.cut_admm
     linking = cut.fused | indistinct(work.pairs, _ends(work), cut.ends)
     piece, k = work.graph.pieces(cut.ties)
@@ -143,10 +145,12 @@ def ask_means(work: Workspace) -> None:
 
 def find_means(_: Order, post: Post) -> None:
     links.serve(post, "means")
+    feasibility.serve(post)
 
 
 def adopt_means(work: Workspace) -> None:
     """Make an answer with the hubs' averages, and tell the neighbours its ends."""
+    feasibility.adopt(work)
     piece, k = work.graph.pieces(work.memory.cut_admm.ties)
     values, replies = means(work.memory.state.x, piece, k), list(work.post.read("means").values())
     values[replies[0].number] = np.hstack([reply.mean for reply in replies])

@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 MOST_ROUNDS = 1000
 #: The seam is left after this many answers in a row that do not halve the best gap.
 PATIENCE = 6
+#: If residuals this far within the tolerance bring no proof, more rounds will not either.
+HOPELESS = 1e-4
 #: A non-convex solve spends its budget on this many answers.
 HEURISTIC_ANSWERS = 4
 
@@ -41,9 +43,10 @@ class Driver:
         self.budget = self.plan.iteration_limit(order.lam)
         self.rounds = self.iterations = 0
         self.started = time.monotonic()
-        self.shortfall = math.inf  # of the latest review
+        #: Of the latest review: what it proves, and what residuals say where it has no bound.
+        self.shortfall = self.estimate = math.inf
         self.history: list[tuple[int, float]] = []
-        self.provable = self.widening = self.greeted = self.warm = False
+        self.provable = self.bounded = self.greeted = self.warm = False
         self.settled = True  # whether the latest answer's clusters need no second look
 
     def survey(self) -> Order:
@@ -96,6 +99,7 @@ class Driver:
         for count, reviews in enumerate(self._answers(), 1):
             totals = self._total(reviews)
             census = Census(*map(sum, zip(*(review.census for review in reviews), strict=True)))
+            self.order = replace(self.order, typical=abs(totals.objective) / census.nodes)
             passed = self.convex and self.shortfall <= 1
             lower = best is None or totals.objective < best[0].objective
             # A convex solve improves, so until one passes no block need keep a second answer.
@@ -109,13 +113,15 @@ class Driver:
             repeated = self.settled or abs(fused - earlier) <= self.order.goal**0.5 * fused / 10
             if (passed and repeated) or passes > 2 or self._spent:
                 break
+            if self.shortfall > 1 and self.estimate < HOPELESS:
+                break
             if not self.convex and count == HEURISTIC_ANSWERS:
                 break
         assert best is not None
         if not latest:
             self._round(steps.return_to_best)
         if passes:
-            return *best, "optimal" if self.provable and best[0].shortfall <= 1 else "residuals"
+            return *best, "optimal" if self.provable else "residuals"
         return *best, "limit" if self.convex else "heuristic"
 
     def _answers(self) -> Iterator[list[Review]]:
@@ -136,7 +142,7 @@ class Driver:
         levels = range(len(self.order.levels))
         visits = [partial(seam.ascend, level) for level in levels]
         visits += [partial(seam.descend, level) for level in reversed(levels[:-1])]
-        lowest, idle, self.widening, self.greeted = 1 / self.order.goal, 0, True, False
+        lowest, idle, self.greeted = 1 / self.order.goal, 0, False
         while idle < PATIENCE:
             for visit in visits:
                 self.iterations += max(self._relay(visit))
@@ -148,7 +154,6 @@ class Driver:
                 self.order = replace(self.order, overlap=3 * self.order.overlap)
             idle = 0 if self.shortfall < lowest / 2 else idle + 1
             lowest = min(lowest, self.shortfall)
-        self.widening = False
 
     def _answers_by_admm(self) -> Iterator[list[Review]]:
         if not self.greeted:
@@ -161,7 +166,7 @@ class Driver:
         factor, wait = 1.0, 2
         while True:
             done = 0
-            while done < wait or (self.convex and self.shortfall > 0.3):
+            while done < wait or (self.convex and self.estimate > 0.3):
                 reports = self._round(partial(cut_admm.iterate, rho_factor=factor))
                 self.iterations += max(report.iterations for report in reports)
                 primal, dual = sum(r.primal for r in reports), sum(r.dual for r in reports)
@@ -173,9 +178,11 @@ class Driver:
                 if all(report.apart for report in reports) and self.convex and self.shortfall <= 1:
                     self.settled = True
                     yield estimates
-                if self._spent:
+                # Without a bound the estimate is cautious, and rerouted flows may prove far more.
+                overdue = self.provable and not self.bounded and done >= max(self.rounds / 3, 10)
+                if self._spent or overdue:
                     break
-            self._round(cut_admm.ask_means)
+            self._round(partial(cut_admm.ask_means, reroute=self.provable and not self.bounded))
             self._relay(cut_admm.find_means)
             self._round(cut_admm.adopt_means)
             self.settled = False
@@ -190,10 +197,9 @@ class Driver:
     def _total(self, reviews: list[Review]) -> Totals:
         order = self.order
         totals = total(reviews, order.goal)
-        # A small piece of a block may lack a bound; a wider seam can still supply one.
-        self.provable = all(review.provable for review in reviews)
-        insist = self.provable and self.widening and order.overlap < 9
-        self.shortfall = totals.shortfall if insist else totals.residual_shortfall
+        self.provable, self.bounded = all(review.provable for review in reviews), totals.bounded
+        self.estimate = totals.residual_shortfall
+        self.shortfall = totals.shortfall if self.provable else self.estimate
         gap = totals.relative_gap(order.goal) if totals.bounded else None
         if not self.history or self.history[-1][0] < self.rounds:
             self.history += [] if gap is None else [(self.rounds, gap)]
@@ -219,6 +225,6 @@ class Driver:
         log.debug("lambda %g, round %d starts", order.lam, self.rounds)
         # The opening solve only finds the clusters; any later one may have to pass the review.
         loosest = 1e-4 if self.rounds <= 2 else order.goal / 3
-        tol = max(min(order.goal * self.shortfall / 1000, loosest), order.goal / 10)
+        tol = max(min(order.goal * self.estimate / 1000, loosest), order.goal / 10)
         limit = min(budget, 5000) if self.convex else max(budget // HEURISTIC_ANSWERS, 1)
         return replace(order, tol=tol if order.lam else order.goal / 2, limit=limit)

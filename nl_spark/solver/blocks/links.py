@@ -58,11 +58,8 @@ def _answer(requests: dict[int, Links]) -> tuple[dict[int, Pieces], int]:
     """Give each piece the label, size and mean of its whole; count the pieces lost by joining."""
     parts = [links.pieces for links in requests.values()]
     first = np.cumsum([0] + [len(part.number) for part in parts])
-    far_blocks = [links.far_block for links in requests.values()]
-    own = np.repeat(np.array(list(requests), np.uint16), list(map(len, far_blocks)))
-    near, far = pair_up(own, np.concatenate(far_blocks))
-    ends = np.concatenate(
-        [r.piece + np.uint32(f) for r, f in zip(requests.values(), first, strict=False)]
+    ends, near, far = join_ends(
+        {index: (len(r.pieces.number), r.piece, r.far_block) for index, r in requests.items()}
     )
     whole, k = Graph.of(first[-1], ends[near], ends[far], np.ones(len(near))).components
 
@@ -76,6 +73,18 @@ def _answer(requests: dict[int, Links]) -> tuple[dict[int, Pieces], int]:
         for index, part, own in zip(requests, parts, np.split(whole, first[1:-1]), strict=True)
     }
     return replies, int(first[-1]) - k
+
+
+def join_ends(blocks: dict[int, tuple[int, Ints, Ints]]) -> tuple[Ints, Ints, Ints]:
+    """Number all blocks' pieces in turn, given their count and each cut edge's piece and far block.
+
+    Returns the piece at each listed end of a cut edge, and the two places of each edge.
+    """
+    counts, pieces, far_blocks = zip(*blocks.values(), strict=True)
+    own = np.repeat(np.array(list(blocks), np.uint16), list(map(len, pieces)))
+    first = np.cumsum([0, *counts], dtype=np.uint32)
+    ends = np.concatenate([piece + shift for piece, shift in zip(pieces, first, strict=False)])
+    return ends, *pair_up(own, np.concatenate(far_blocks))
 
 
 def pair_up(own: Ints, far: Ints) -> tuple[Ints, Ints]:

@@ -54,7 +54,10 @@ class Ledger(NamedTuple):
         audit = self.audit
         has_bound = audit.terms < np.inf
         by_residual = audit._replace(
-            terms=self.residual, reach=np.ones_like(audit.reach), stake=self.residual
+            terms=self.residual,
+            pooled=self.residual,
+            reach=np.ones_like(audit.reach),
+            stake=self.residual,
         )
         fallback = Audit(
             *(np.where(has_bound, *pair) for pair in zip(audit, by_residual, strict=True))

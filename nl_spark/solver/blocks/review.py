@@ -6,7 +6,7 @@ from nl_spark._typing import Floats, Ints, Mask
 from nl_spark.solver.blocks import links
 from nl_spark.solver.blocks.reports import Census, Ledger, Review
 from nl_spark.solver.blocks.workspace import Answer, Workspace
-from nl_spark.solver.certificate import gap_terms
+from nl_spark.solver.certificate import Terms, gap_terms
 from nl_spark.solver.judge import Judge
 from nl_spark.solver.rows import held_out_loss
 from nl_spark.vectors import norms, sums
@@ -75,24 +75,25 @@ def ledger(work: Workspace, answer: Answer) -> Ledger:
     costs, land, penalty, pairs = problem.costs, problem.land, problem.penalty, work.pairs
     ends, duals = np.concatenate([x[node], answer.far_x]), memory.cut_duals[: pairs.m]
     inflow = sums(-duals, node[: pairs.m], len(x))
-    terms, reach, cut_terms = np.full(len(x), np.inf), np.ones(land.k), np.zeros(len(x))
-    if penalty.convex:
-        cut_terms = work.at_cut(penalty.fenchel(pairs, ends, duals)) / 2
+    judge, cut_costs = Judge(problem, work.order.goal), penalty.value(pairs, ends)
+    stakes = judge.stakes(x, work.at_cut(cut_costs) / 2)
+    terms = Terms(np.full(len(x), np.inf), np.zeros(problem.graph.m), np.ones(land.k))
+    cut_terms = penalty.fenchel(pairs, ends, duals) if penalty.convex else np.zeros(pairs.m)
     if problem.has_gap:
-        terms, reach = gap_terms(problem, x, memory.state.y[: problem.graph.m], inflow)
-        np.maximum.at(reach, land.component[node[: pairs.m]], penalty.reach(pairs, duals))
-    judge = Judge(problem, work.order.goal)
-    stakes = judge.stakes(x, work.at_cut(penalty.value(pairs, ends)) / 2)
+        terms = gap_terms(problem, x, memory.state.y[: problem.graph.m], (node[: pairs.m], duals))
+        np.maximum.at(terms.reach, land.component[node[: pairs.m]], penalty.reach(pairs, duals))
+    halves = judge.edge_terms(pairs, cut_costs, cut_terms, np.tile(stakes.scale[node], 2))
+    cut_terms, cut_pooled = (work.at_cut(half[: pairs.m]) for half in halves)
 
     residual = np.full(len(x), np.inf)
     if memory.assumed is not None:
         strength = problem.graph.around(problem.graph.weight) + work.at_cut(pairs.weight)
         residual = np.minimum(land.force, strength) * norms(x - memory.state.x)
         residual[node] += land.length[node] * norms(inflow[node] - memory.assumed)
-        residual = CAUTION * (residual + cut_terms) + memory.accuracy * stakes[2]
+        residual = CAUTION * (residual + cut_terms) + memory.accuracy * stakes.scale
     limitless = costs.unbounded(land.component, land.k)
     return Ledger(
-        judge.audit(stakes, terms + cut_terms, reach),
+        judge.audit(stakes, terms, (cut_terms, cut_pooled)),
         problem.by_component(residual),
         np.bincount(land.component) * 1.0,
         problem.by_component(work.rows.count) * ~limitless,

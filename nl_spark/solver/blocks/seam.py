@@ -5,13 +5,13 @@ its sides. A seam with edges to other teams sends its own band up a level, as a 
 """
 
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import pairwise, repeat
 from operator import attrgetter
 
 import numpy as np
 
 from nl_spark._typing import Floats, Ints
-from nl_spark.losses import Rows
+from nl_spark.losses import Costs, Rows
 from nl_spark.numerics.coarsening import Contraction, contract
 from nl_spark.numerics.network import Graph
 from nl_spark.solver.blocks.band import Groups, Mended, condense
@@ -35,7 +35,7 @@ def ascend(level: int, order: Order, post: Post) -> int:
     problem = seam.problem(order)
     outcome = seam.solve(problem, order)
     if level + 1 == len(order.levels):
-        seam.hand_down(post, level, seam.part.cut.duals)
+        seam.hand_down(post, level, problem.costs, seam.part.cut.duals)
     else:
         above, first = order.levels[level + 1], order.levels[level].team(post.index).start
         fused = seam.part.graph.lengths(outcome.x) == 0
@@ -55,7 +55,7 @@ def descend(level: int, order: Order, post: Post) -> int:
         problem, agreed = seam.problem(order), seam.part.state.x.copy()
         outcome = seam.solve(problem, order, seam.part.state.y.copy())
         seam.part.state.x = seam.part.reconcile(agreed, seam.groups.members)
-        seam.hand_down(post, level, mended.far_x)
+        seam.hand_down(post, level, problem.costs, mended.far_x)
         return int(outcome.iterations)
     return 0
 
@@ -133,7 +133,7 @@ class Seam:
         self.accuracy = outcome.accuracy(order.tol)
         return outcome
 
-    def hand_down(self, post: Post, level: int, outer_x: Floats) -> None:
+    def hand_down(self, post: Post, level: int, costs: Costs, outer_x: Floats) -> None:
         """Send each band its share of the state; `outer_x` is at the far ends of the part's cut."""
         x, p = self.part.state.x, self.part.state.x.shape[1]
         y = np.zeros((self.in_order.fine.m, p))
@@ -147,6 +147,7 @@ class Seam:
         letters = map(
             Mended,
             map(State, np.split(x, nodes), inner_duals),
+            (costs.memory_of(slice(*span)) for span in pairwise([0, *nodes])),
             repeat(self.accuracy),
             np.split(duals, cuts),
             np.split(far_x, cuts),

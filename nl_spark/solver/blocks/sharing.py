@@ -106,8 +106,10 @@ class Sharing:
                 else relative_gap(max(error, 0), account.objective, account.floor, tol)
             )
             history += [] if gap is None else [(self.rounds, gap)]
-            if error <= allowed if provable else abs(account.objective - height) <= allowed / 100:
-                status = "optimal" if provable else "residuals"
+            if error <= allowed and summary.status == "optimal":
+                status = "optimal"
+            elif summary.status == "residuals" and abs(account.objective - height) <= allowed / 100:
+                status = "residuals"
             if status != "limit" or summary.status == "limit":
                 break
             values = proposal

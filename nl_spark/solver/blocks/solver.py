@@ -9,6 +9,7 @@ from nl_spark.solver.blocks import steps
 from nl_spark.solver.blocks.driver import Driver
 from nl_spark.solver.blocks.sharing import Sharing
 from nl_spark.solver.blocks.workspace import Order
+from nl_spark.solver.calibration import calibrated, with_options
 from nl_spark.solver.plan import Plan, Summary
 
 
@@ -17,6 +18,7 @@ class BlockSolver:
 
     def __init__(self, plan: Plan, exchange: Exchange) -> None:
         self.plan, self.exchange = plan, exchange
+        self._plans: dict[bool, Plan] = {}  # for each set of rows, with the loss calibrated on it
         self._orders: dict[bool, Order] = {}  # for each set of rows, once it has been surveyed
         self._sharing: dict[bool, Sharing] = {}
 
@@ -28,17 +30,25 @@ class BlockSolver:
         return float(median(guess for _, guess in self._proposals))
 
     def solve(self, lam: float, tol: float) -> Summary:
-        return self._solve(lam, tol, training=False)
+        return with_options(self._solve(lam, tol, training=False), self.plan, self._plan(False))
 
     def validate(self, lam: float, tol: float) -> Summary:
         return self._solve(lam, tol, training=True)
 
     def _solve(self, lam: float, tol: float, training: bool) -> Summary:
-        solve = partial(self._solve_plan, training)
+        plan, solve = self._plan(training), partial(self._solve_plan, training)
         if not len(self.plan.loss.shared):
-            return solve(self.plan, lam, tol)
-        sharing = Sharing(Order(self.plan, training=training), self.exchange, solve)
+            return solve(plan, lam, tol)
+        sharing = Sharing(Order(plan, training=training), self.exchange, solve)
         return self._sharing.setdefault(training, sharing).solve(lam, tol)
+
+    def _plan(self, training: bool) -> Plan:
+        if not self.plan.loss.open_options:
+            return self.plan
+        if training not in self._plans:
+            samples = self.exchange.round(partial(steps.draw_sample, training))
+            self._plans[training] = calibrated(self.plan, samples)
+        return self._plans[training]
 
     def _solve_plan(self, training: bool, plan: Plan, lam: float, tol: float) -> Summary:
         order = self._orders.get(training) or Order(plan, training=training)
@@ -49,4 +59,4 @@ class BlockSolver:
 
     @cached_property
     def _proposals(self) -> list[tuple[bool, float]]:
-        return self.exchange.round(partial(steps.run, Order(self.plan), steps.propose))
+        return self.exchange.round(partial(steps.run, Order(self._plan(False)), steps.propose))

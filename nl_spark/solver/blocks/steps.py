@@ -9,13 +9,14 @@ import numpy as np
 from nl_spark._typing import Mask
 from nl_spark.errors import InputError
 from nl_spark.losses.base import NodeError
-from nl_spark.solver.block import Block, Mail, Solution
+from nl_spark.solver.block import UNCHANGED, Block, Mail, Solution
 from nl_spark.solver.blocks import links, review, teams
 from nl_spark.solver.blocks.band import condense
 from nl_spark.solver.blocks.budget import Footprint
 from nl_spark.solver.blocks.mail import Post
 from nl_spark.solver.blocks.reports import Outline, Review
 from nl_spark.solver.blocks.workspace import Answer, Order, Workspace
+from nl_spark.solver.calibration import Sample, sample_of
 from nl_spark.solver.plan import Plan
 from nl_spark.solver.problem import State
 from nl_spark.solver.rows import naming_nodes, scored_rows
@@ -75,6 +76,13 @@ def _opened(order: Order, block: Block, state: Any, inbox: Mail) -> Workspace:
     for reply in work.post.read("labels").values():
         work.memories[False].labels = reply
     return work
+
+
+def draw_sample(training: bool, block: Block, state: Any, inbox: Mail) -> tuple[Any, Mail, Sample]:
+    """A step that changes nothing, and holds the mail for the next."""
+    post = Post(block.index, inbox)
+    post.hold()
+    return UNCHANGED, post.outbox, sample_of(block, ~block.held_out if training else None)
 
 
 def propose(work: Workspace) -> tuple[bool, float]:
@@ -176,7 +184,8 @@ def follow_seam(work: Workspace) -> tuple[int, Review]:
     memory.state.x = memory.state.x.copy()  # it may be the best answer's too
     mended.apply(work.part, groups)
     x, iterations = memory.state.x.copy(), 0
-    if groups.k == graph.n and not memory.costs.size:  # the seam left nothing to add
+    if groups.k == graph.n:  # the seam left nothing to add
+        work.problem.costs.memory[:] = mended.costs
         memory.assumed, memory.accuracy = work.cut.inflow(graph.n)[work.cut_node], mended.accuracy
     else:
         y = memory.state.y.copy()

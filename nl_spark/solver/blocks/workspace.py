@@ -1,5 +1,6 @@
 """A block's view of one round: its problem, its memory and its mail."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,6 +36,7 @@ class Order:
     goal: float = 1e-6  # the tolerance of the whole solve
     tol: float = 1e-6  # that of the solves within this round
     limit: int = 1  # and their iterations
+    typical: float = math.inf  # a node's share of the latest answer's objective
     levels: tuple[Level, ...] = ()
     overlap: float = 0.25  # the share of a block that its band may have
     hubs: int = 1  # how many blocks share the averaging of x, each taking some of its entries
@@ -180,7 +182,8 @@ class Workspace:
         """What each node adds to the scale of the gap, at the round's first x."""
         land = self.problem.land
         at_stake = np.minimum(self.at_cut(self.pairs.weight), land.force) * land.length
-        return Judge(self.problem, 1.0).stakes(self.memory.state.x)[2] + at_stake / 100
+        own = Judge(self.problem, 1.0).stakes(self.memory.state.x).scale
+        return own + np.minimum(at_stake / 100, self.order.typical)
 
     def at_cut(self, per_edge: Floats) -> Floats:
         """Sum a number per cut edge over each node."""
