@@ -95,8 +95,9 @@ class ConstrainedCosts(Costs):
             self._balance(sigma)
 
     def admissible(self, s: Floats, cell: Ints, k: int) -> tuple[Floats, Mask] | None:
-        found = self.inner.admissible(s - self.u, cell, k)
-        return found and (found[0] + self.u, found[1])
+        own = s - self.u
+        found = self.inner.admissible(own, cell, k)
+        return found and (s + (found[0] - own), found[1])  # a vast multiplier must not swallow s
 
     def concede(self, s: Floats, cell: Ints, stuck: Mask) -> bool:
         u = conceded(self.inner, s, self.u, self.fixed, self.balanced, cell, stuck)

@@ -37,6 +37,7 @@ class Stakes(NamedTuple):
     scale: Floats  # the part of that which is pooled
     unpooled: Floats  # the part of the node's own cost which is not
     edges: Floats  # (m,) each edge's cost
+    rounding: Floats  # what floating point hides of each node's cost
 
 
 class Audit(NamedTuple):
@@ -95,16 +96,17 @@ class Judge:
     def stakes(self, x: Floats, outside: Floats | float = 0.0) -> Stakes:
         """`outside` is what each node pays for edges that are not in the graph."""
         problem = self.problem
-        return self.stakes_of(
-            problem.costs.value(x), problem.penalty.value(problem.graph, x), outside
-        )
+        cost, edges = problem.costs.value(x), problem.penalty.value(problem.graph, x)
+        return self.stakes_of(x, cost, edges, outside)
 
-    def stakes_of(self, cost: Floats, edges: Floats, outside: Floats | float = 0.0) -> Stakes:
+    def stakes_of(
+        self, x: Floats, cost: Floats, edges: Floats, outside: Floats | float = 0.0
+    ) -> Stakes:
         """Like `stakes`, given the costs of the nodes and of the edges."""
         problem, land = self.problem, self.problem.land
         penalty = problem.graph.around(edges) / 2 + outside
-        stakes = Stakes._make([*np.empty((4, len(cost))), edges])
-        nodes = (cost, penalty, land.least + land.rounding, land.wild, land.component)
+        stakes = Stakes._make([*np.empty((4, len(cost))), edges, land.rounding_at(x, cost)])
+        nodes = (cost, penalty, land.least + stakes.rounding, land.wild, land.component)
         cap = self._cap if self.scale is None else np.zeros(land.k)
         own = _stakes(*nodes, cap, *stakes[:4])
         if self.scale is not None:
@@ -121,7 +123,7 @@ class Judge:
     ) -> Audit:
         """Total by component. `outside` has each node's `edge_terms` for edges not in the graph."""
         graph, land = self.problem.graph, self.problem.land
-        nodes = np.maximum(terms.nodes - land.rounding, 0)
+        nodes = np.maximum(terms.nodes - stakes.rounding, 0)
         gap, pooled = self.edge_terms(graph, stakes.edges, terms.edges, stakes.scale)
         gap += nodes
         pooled += np.maximum(nodes - self.tol * stakes.unpooled, 0)

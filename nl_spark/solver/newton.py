@@ -49,7 +49,7 @@ class Newton:
         # A trace of curvature keeps x in place along directions that nothing determines.
         (component, k), land = graph.components, self.problem.land
         observed = totals(land.observed, component, k)[component] > 0
-        self._damping = np.where(observed, 1e-32, 1e-6) / land.length**2
+        self._damping = np.where(observed, 1e-120, 1e-6) / land.length**2
         self._at = self._point(state.x)
         self._rescale()
         self.level = self._next_level = FIRST_LEVEL
@@ -158,7 +158,7 @@ class Newton:
     def _rescale(self) -> None:
         """Measure each component's typical term."""
         problem, land = self.problem, self.problem.land
-        stakes = self.judge.stakes_of(self._at.node_costs, self._at.edge_costs)
+        stakes = self.judge.stakes_of(self._at.x, self._at.node_costs, self._at.edge_costs)
         typical = problem.by_component(stakes.scale + land.floor / self.judge.tol) / self._terms
         self._scale = typical.take(land.component)
         self._edge_scale = self._scale.take(problem.graph.src)

@@ -107,12 +107,25 @@ class Landscape:
 
     @cached_property
     def rounding(self) -> Floats:
-        """The part of each node's cost that floating point cannot resolve."""
+        """The part of each node's cost that floating point cannot resolve at its minimiser."""
         if not self.costs.has_conjugate:  # a user's own cost may be dear to evaluate, and noisy
             return np.zeros(self.graph.n)
-        nudge = 4 * np.finfo(np.float64).eps * np.abs(self.free)
-        bend = self.costs.value(self.free + nudge) + self.costs.value(self.free - nudge)
-        return np.abs(bend - 2 * self.cost_alone)
+        return self._bend(self.free, self.cost_alone)
+
+    def rounding_at(self, x: Floats, cost: Floats) -> Floats:
+        """Return the rounding that both x and the minimisers show, so that neither inflates it."""
+        if not self._rounding_matters:
+            return self.rounding
+        return np.fmin(self.rounding, np.maximum(self._bend(x, cost), self.floor))
+
+    @cached_property
+    def _rounding_matters(self) -> bool:
+        return bool((self.rounding > 1e3 * self.floor).any())
+
+    def _bend(self, x: Floats, cost: Floats) -> Floats:
+        """The costs' second difference over a few units in the last place of x."""
+        nudge = 4 * np.finfo(np.float64).eps * np.abs(x)
+        return np.abs(self.costs.value(x + nudge) + self.costs.value(x - nudge) - 2 * cost)
 
     @cached_property
     def floor(self) -> Floats:

@@ -8,13 +8,20 @@ from tests.reference import assert_feasible
 from tests.witness import held_against_clarabel
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", [*range(100), 2324])
 def test_an_awkward_problem_is_proven_and_no_worse_than_clarabel(seed):
     case = awkward_case(seed)
     summary, x = case.solve()
     assert (summary.status, summary.gap <= 1e-6) == ("optimal", True)
     assert_feasible(x, case.problem["loss"])
     assert held_against_clarabel(x, case) <= 1e-6
+
+
+def test_a_wild_feature_does_not_pass_for_rounding():
+    """At the node's own minimiser, the last digits of x are worth 1e10; at the optimum, nothing."""
+    case = awkward_case(2566)
+    summary, x = case.solve()
+    assert not summary.converged or held_against_clarabel(x, case) <= 1e-6
 
 
 def test_the_comparison_sees_an_error_that_a_wild_value_would_hide():

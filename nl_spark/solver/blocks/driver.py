@@ -45,6 +45,7 @@ class Driver:
         self.started = time.monotonic()
         #: Of the latest review: what it proves, and what residuals say where it has no bound.
         self.shortfall = self.estimate = math.inf
+        self._least, self._halved_at = math.inf, 0
         self.history: list[tuple[int, float]] = []
         self.provable = self.bounded = self.greeted = self.warm = False
         self.settled = True  # whether the latest answer's clusters need no second look
@@ -191,8 +192,9 @@ class Driver:
 
     @property
     def _spent(self) -> bool:
-        over = self.convex and self.iterations >= self.budget * (1 if self.plan.max_iter else 10)
-        return over or self.rounds >= MOST_ROUNDS
+        """Without a given limit, a solve gets up to ten budgets, as long as each halves the gap."""
+        limit = self.plan.max_iter or min(self._halved_at + self.budget, 10 * self.budget)
+        return (self.convex and self.iterations >= limit) or self.rounds >= MOST_ROUNDS
 
     def _total(self, reviews: list[Review]) -> Totals:
         order = self.order
@@ -200,6 +202,8 @@ class Driver:
         self.provable, self.bounded = all(review.provable for review in reviews), totals.bounded
         self.estimate = totals.residual_shortfall
         self.shortfall = totals.shortfall if self.provable else self.estimate
+        if self.estimate < self._least / 2:
+            self._least, self._halved_at = self.estimate, self.iterations
         gap = totals.relative_gap(order.goal) if totals.bounded else None
         if not self.history or self.history[-1][0] < self.rounds:
             self.history += [] if gap is None else [(self.rounds, gap)]
