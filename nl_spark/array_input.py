@@ -54,23 +54,8 @@ def block_of(
     if data.ndim != 2 or len(data) == 0 or (data.shape[1] == 0 and not loss.linear):
         raise InputError(f"features must have shape (rows, d), not {data.shape}")
     owner = _owners(node, len(data), n)
-    targets, factors = _targets(loss, labels, owner), None
-    if weights is not None:
-        factors = _per_row("weights", weights, owner)
-        if targets is not None:  # a row without a label needs no weight
-            factors = np.where(np.isnan(targets) & np.isnan(factors), 0, factors)
-        check_weights(factors, owner, "weights")
-    if np.ma.is_masked(features):
-        masked = np.ma.getmaskarray(features).reshape(data.shape).any(axis=1)
-        factors = np.where(masked, 0.0, 1.0 if factors is None else factors)
-    if factors is not None and not factors.all():  # rows that are left out may hold anything
-        data = np.where(factors[:, None] > 0, data, 0)
-        targets = None if targets is None else np.where(factors > 0, targets, np.nan)
-    check_finite(data, owner, "features")
-    if targets is not None:
-        check_finite(np.where(np.isnan(targets), 0, targets)[:, None], owner, "labels")
-        if loss.classifies:
-            check_classes(targets, owner)
+    masked = np.ma.getmask(features)
+    data, targets, factors = _observations(loss, owner, data, masked, labels, weights)
     if exposure is not None:
         if targets is None or not loss.exposed:
             raise InputError("an exposure goes with the Poisson loss only")
@@ -94,6 +79,36 @@ def block_of(
     weight = _numbers("adjacency", edges.data)
     src, dst, weight = simple_edges(ids, edges.row, edges.col, weight, combine)
     return Block(ids, owner, data, targets, held_out, src, dst, weight, row_weight=factors)
+
+
+def _observations(
+    loss: Loss,
+    owner: Ints,
+    data: Floats,
+    masked: Any,
+    labels: ArrayLike | None,
+    weights: ArrayLike | None,
+) -> tuple[Floats, Floats | None, Floats | None]:
+    """Return the checked features, labels and weights. A masked feature leaves its row out."""
+    targets, factors = _targets(loss, labels, owner), None
+    if weights is not None:
+        factors = _per_row("weights", weights, owner)
+        if targets is not None:  # a row without a label needs no weight
+            factors = np.where(np.isnan(targets) & np.isnan(factors), 0, factors)
+        check_weights(factors, owner, "weights")
+    if masked.any():
+        factors = np.where(
+            masked.reshape(data.shape).any(axis=1), 0.0, 1.0 if factors is None else factors
+        )
+    if factors is not None and not factors.all():  # rows that are left out may hold anything
+        data = np.where(factors[:, None] > 0, data, 0)
+        targets = None if targets is None else np.where(factors > 0, targets, np.nan)
+    check_finite(data, owner, "features")
+    if targets is not None:
+        check_finite(np.where(np.isnan(targets), 0, targets)[:, None], owner, "labels")
+        if loss.classifies:
+            check_classes(targets, owner)
+    return data, targets, factors
 
 
 def _matrix(adjacency: Any) -> sp.coo_matrix:

@@ -57,7 +57,8 @@ class Audit(NamedTuple):
 
     def shortfall(self, tol: float) -> float:
         pooled = self._gap(self.pooled, np.minimum(self.scale, self.stake))
-        return _worst(pooled, tol * self.scale + self.floor)
+        whole = tol * np.maximum(np.abs(self.objective), self.scale) + self.floor
+        return max(_worst(pooled, tol * self.scale + self.floor), _worst(self.gap, whole))
 
     def _gap(self, terms: Floats, at_zero: Floats) -> Floats:
         """The bound at zero duals, whose gap is the stake, is a proof of its own."""

@@ -45,6 +45,7 @@ class Account(NamedTuple):
     scale: float
     floor: float
     terms: float
+    pooled: float
     held: Floats  # the multipliers of the shared entries
     size: Floats  # and their absolute values
     reach: float
@@ -93,13 +94,19 @@ class Sharing:
             )
             bundle.add(plane, account.objective, allowed / 5)
             proposal, height = bundle.propose(allowed)
+            by_level = np.inf
             if provable and plane.height - height < allowed:
                 # Spread over all nodes, the slope costs little and leaves a level plane. A bound
                 # that bears a slope needs no such help.
                 borne = values == np.where(account.held > 0, bundle.upper, bundle.lower)
                 spread = self._account(plan, places, ~borne * account.held / guess.mass)
-                level += [spread.plane(values)] if spread.terms < np.inf else []
-            error = min(account.objective - bundle.bound(level, allowed), account.stake)
+                if spread.terms < np.inf:
+                    level.append(spread.plane(values))
+                    if not (level[-1].slope * ~borne).any() and spread.reach < 1 + tol:
+                        by_level = shortened_gap(spread.pooled, spread.scale, spread.reach)
+            # The planes' heights are rounded with the objective, which a wild value can swamp.
+            by_planes = account.objective * (1 + 1e-15) - bundle.bound(level, allowed)
+            error = min(by_planes, by_level, account.stake)
             gap = (
                 None
                 if not provable
@@ -202,7 +209,7 @@ def _account(places: Ints, shift: Floats, work: Workspace) -> Account:
         costs.u[:, places] -= np.outer(work.rows.mass, shift)
         costs.balanced = places
     audit = review.ledger(work, answer).audit
-    totals = (audit.objective, audit.stake, audit.scale, audit.floor, audit.terms)
+    totals = (audit.objective, audit.stake, audit.scale, audit.floor, audit.terms, audit.pooled)
     held = costs.u[:, places]
     sums = (*(float(a.sum()) for a in totals), held.sum(axis=0), np.abs(held).sum(axis=0))
     return Account._make([*sums, float(audit.reach.max())])
