@@ -23,7 +23,7 @@ from scipy.spatial import KDTree
 from nl_spark import graphs, losses, solve, weber
 from nl_spark.experiments import house_prices
 
-RIDGES = [None, 0.001, 0.01, 0.03, 0.3]
+RIDGES = [None, 0.001, 0.01, 0.03]
 NEIGHBOURS = 5
 
 
@@ -123,9 +123,9 @@ def main() -> None:
         for title, problem in problems.items():
             cases = [problem(seed) for seed in range(args.seeds)]
             for ridge, column in zip(RIDGES, columns, strict=True):
-                loss, started = losses.named(name, ridge=ridge), time.perf_counter()
+                loss, started = losses.named(name, ridge=ridge), time.process_time()
                 errors.loc[title, column] = np.mean([error(loss, *case) for case in cases])
-                seconds.loc[title, column] = time.perf_counter() - started
+                seconds.loc[title, column] = time.process_time() - started
         relative = errors.div(errors["default"], axis=0)
         relative.loc["mean"] = relative.mean()
         relative.loc["time"] = np.exp(np.log(seconds.div(seconds["default"], axis=0)).mean())

@@ -177,12 +177,13 @@ def _principal_axes(rows: Rows, centred: Floats) -> tuple[Ints, Floats, Floats]:
     """Return the owner, unit direction and sum of squares of all axes, sorted by owner."""
     d = centred.shape[1]
     owners, axes, lengths = [np.empty(0, np.int64)], [np.empty((0, d))], [np.empty(0)]
-    noise = 1e-14 * np.sqrt(rows.weighted(dots(rows.features, rows.features)))
     for count in np.unique(rows.count[rows.count > 1]).astype(int):  # one batch for each count
         nodes = np.flatnonzero(rows.count == count)
-        batch = centred[rows.start[nodes, None] + np.arange(count)]
-        _, length, axis = np.linalg.svd(batch, full_matrices=False)
-        real = length > noise[nodes, None]
+        own = rows.start[nodes, None] + np.arange(count)
+        _, length, axis = np.linalg.svd(centred[own], full_matrices=False)
+        # Each column is rounded at its own size, so a large one must not hide a small one.
+        size = np.sqrt(np.einsum("kr,krd->kd", rows.weight[own], rows.features[own] ** 2))
+        real = length > 1e-14 * (np.einsum("kad,kd->ka", np.abs(axis), size) + length[:, :1])
         owners.append(nodes[np.nonzero(real)[0]])
         axes.append(axis[real])
         lengths.append(length[real])

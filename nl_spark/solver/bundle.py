@@ -69,7 +69,16 @@ class Bundle:
         size = np.abs(slopes).max(axis=1, keepdims=True).clip(1)
         rows = np.column_stack([slopes, -np.ones(len(slopes))]) / size
         found = linprog(np.eye(len(box))[-1], rows, -heights / size[:, 0], bounds=box)
-        return self._centre.height + unit * found.fun if found.status == 0 else -np.inf
+        if found.status:
+            return -np.inf
+        # The solver's tolerances prove nothing, but any mean of the planes lies under the function.
+        shares = np.maximum(-found.ineqlin.marginals, 0) / size[:, 0]
+        shares /= shares.sum()
+        slope, (lower, upper) = shares @ slopes, np.transpose(box[:-1])
+        tilted = np.abs(slope) > 1e-12 * (shares @ np.abs(slopes))
+        fall = slope[tilted] @ np.where(slope > 0, lower, upper)[tilted]
+        rounding = 1e-15 * shares @ np.abs([plane.height for plane in self.planes + more])
+        return float(self._centre.height + unit * (shares @ heights + fall) - rounding)
 
     def _model(
         self, planes: list[Plane], centre: Plane, unit: float

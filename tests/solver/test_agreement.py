@@ -17,9 +17,17 @@ def test_an_awkward_problem_is_proven_and_no_worse_than_clarabel(seed):
     assert held_against_clarabel(x, case) <= 1e-6
 
 
-def test_a_wild_feature_does_not_pass_for_rounding():
-    """At the node's own minimiser, the last digits of x are worth 1e10; at the optimum, nothing."""
-    case = awkward_case(2566)
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(2566, id="a wild feature is no rounding"),
+        pytest.param(1001, id="planes of very different slopes"),
+        pytest.param(1176, id="a wild node in a block of three"),
+        pytest.param(1229, id="a small column beside epoch seconds"),
+    ],
+)
+def test_what_is_not_right_is_not_called_converged(seed):
+    case = awkward_case(seed)
     summary, x = case.solve()
     assert not summary.converged or held_against_clarabel(x, case) <= 1e-6
 

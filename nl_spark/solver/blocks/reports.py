@@ -111,6 +111,12 @@ def total(reviews: Sequence[Review], tol: float) -> Totals:
     width = len(Audit._fields)
     reach = np.ones(len(added[0]))
     np.maximum.at(reach, component, columns[Audit._fields.index("reach")])
-    shared = Ledger(Audit(*added[:width])._replace(reach=reach), *added[width:])
+    shared = Ledger(Audit(*added[:width]), *added[width:])
+    # A piece may be too small to tell its wild node from the others, so the lowest floor holds.
+    floor = np.full(len(reach), np.inf)
+    np.minimum.at(
+        floor, component, np.concatenate([r.shared.audit.floor / r.shared.nodes for r in reviews])
+    )
+    shared = shared._replace(audit=shared.audit._replace(reach=reach, floor=floor * shared.nodes))
     parts = list(zip(shared.close(tol), *(review.own for review in reviews), strict=True))
     return Totals(*map(sum, parts[:-2]), *map(max, parts[-2:]))

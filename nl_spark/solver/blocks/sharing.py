@@ -104,8 +104,7 @@ class Sharing:
                     level.append(spread.plane(values))
                     if not (level[-1].slope * ~borne).any() and spread.reach < 1 + tol:
                         by_level = shortened_gap(spread.pooled, spread.scale, spread.reach)
-            # The planes' heights are rounded with the objective, which a wild value can swamp.
-            by_planes = account.objective * (1 + 1e-15) - bundle.bound(level, allowed)
+            by_planes = account.objective - bundle.bound(level, allowed)
             error = min(by_planes, by_level, account.stake)
             gap = (
                 None
