@@ -17,7 +17,7 @@ from nl_spark.solver.judge import Judge
 from nl_spark.solver.newton_system import NewtonSystem
 from nl_spark.solver.problem import State
 from nl_spark.solver.rerouting import with_inflow
-from nl_spark.vectors import dots, ratio, totals
+from nl_spark.vectors import dots, norms, ratio, totals
 
 MOST_STEPS = 150
 FIRST_LEVEL = 0.1
@@ -49,7 +49,7 @@ class Newton:
         # A trace of curvature keeps x in place along directions that nothing determines.
         (component, k), land = graph.components, self.problem.land
         observed = totals(land.observed, component, k)[component] > 0
-        self._damping = np.where(observed, 1e-120, 1e-6) / land.length**2
+        self._damping = np.where(observed, 1e-14, 1e-6)
         self._at = self._point(state.x)
         self._rescale()
         self.level = self._next_level = FIRST_LEVEL
@@ -86,7 +86,8 @@ class Newton:
         gradient, hessian = self.nodes.expand(x, self._node_level, self._scale)
         slope, stiffness = self.edges.expand(self._at.differences, self.level, self._edge_scale)
         descent = graph.inflow(slope) - gradient
-        damping = self.level * self._scale * self._damping
+        damping = self._damping * self.level * self._weight / self._range**2
+        damping += 1e-14 * graph.around(norms(slope)) / self._range  # against the flows' rounding
         system = System(graph, hessian, stiffness)
         step, iterations = self.system.solve(system, self.nodes, damping, descent, self.level, most)
         if not np.isfinite(step).all():
@@ -95,12 +96,12 @@ class Newton:
         gains = dots(descent, step)
         noise = 1e3 * land.rounding + 1e-13 * self._at.node_costs
         gains[(np.abs(gains) < noise) & (noise > self._scale)] = 0  # at wild nodes
-        gain = abs(float(gains.sum()))
-        self.promise = abs(float((gains / self._scale).sum() / self._terms.sum()))
+        gain = float(gains.sum())
+        self.promise = abs(float((gains / self._weight).sum() / self._terms.sum()))
         share = self._move(step, gain, gradient, slope)
         self._advance_duals(step, gradient, hessian)
         self._next_level = self._level_after(share)
-        return iterations, gain + self.level * float(self._scale.sum())
+        return iterations, abs(gain) + self.level * float(self._scale.sum())
 
     def linger(self, objective: float) -> None:
         """If the candidate is as good as x, the duals lag. They catch up while the level stays."""
@@ -156,12 +157,15 @@ class Newton:
         return _Point(x, graph.differences(x), *costs)
 
     def _rescale(self) -> None:
-        """Measure each component's typical term."""
+        """Measure each component's typical term, and how far each node may have to move."""
         problem, land = self.problem, self.problem.land
         stakes = self.judge.stakes_of(self._at.x, self._at.node_costs, self._at.edge_costs)
         typical = problem.by_component(stakes.scale + land.floor / self.judge.tol) / self._terms
         self._scale = typical.take(land.component)
         self._edge_scale = self._scale.take(problem.graph.src)
+        # A component that costs next to nothing, as one of a single class does, sets no pace.
+        self._weight = self._scale + 1e-3 * self._scale.mean()
+        self._range = land.length + norms(self._at.x) + stakes.stake / land.force
 
     def _level_after(self, share: float) -> float:
         """Lower the barrier only as fast as the steps shrink: a sharp problem is hard from afar."""
@@ -178,7 +182,7 @@ class Newton:
         swamp the rest. Returns the share of the step that was taken.
         """
         here, rounding = self._at, self.problem.land.rounding
-        exact = np.zeros(len(slope))
+        exact, most = np.zeros(len(slope)), 10 * self._scale.sum()
         surplus, noise = self._surplus(here), 0.1 * self._node_level * self._scale.sum()
         for share in 0.5 ** np.arange(60):
             there = self._point(self.nodes.stepped(here.x, share * step))
@@ -187,9 +191,9 @@ class Newton:
             rise = self._surplus(there) - surplus - share * gain
             rise += _above_tangents(here.node_costs, there.node_costs, node_tangents, rounding)
             rise += _above_tangents(here.edge_costs, there.edge_costs, edge_tangents, exact)
-            if rise <= (self._patience - 0.01) * share * gain + noise:
+            if rise <= min((self._patience - 0.01) * share * max(gain, 0) + noise, most):
                 self._at, self.state.x = there, there.x
-                self._patience *= 0.8 if rise > 0.01 * gain else 1
+                self._patience *= 0.8 if rise > 0.01 * abs(gain) else 1
                 return float(share)
         return 0.0
 

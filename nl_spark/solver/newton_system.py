@@ -16,7 +16,7 @@ from nl_spark.solver.problem import Problem
 from nl_spark.vectors import plus_diagonal, sums
 
 #: The most numbers in elimination's factors at which a sparse LU of the roots is still affordable.
-MOST_FOR_ROOTS = 1e6
+MOST_FOR_ROOTS = 1e5
 
 
 @dataclass(frozen=True)

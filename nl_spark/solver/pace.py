@@ -142,6 +142,8 @@ class Pace:
         if newton := Newton.start(self.judge, self.state, system):
             self.method, self._rescues, self._motion = newton, [], 0.0
             self._before_newton = before
+            # Rho sinks in a component that stands still, and Newton's steps will disturb that.
+            self.state.boost = np.maximum(self.state.boost, 1.0)
 
     @cached_property
     def _raw_units(self) -> bool:

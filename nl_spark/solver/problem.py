@@ -142,9 +142,10 @@ class Landscape:
         return distance, self.costs.value(self.free.take(host, axis=0)) - self.cost_alone
 
     def _typical(self, values: Floats) -> Floats:
-        typical = medians(values, self.component, self.k)
-        overall = medians(typical, np.zeros(self.k, int), 1)[0] or 1.0
-        return np.where(typical > 0, typical, overall).take(self.component)
+        typical = medians(values, self.component, self.k).take(self.component)
+        if typical.all():
+            return typical
+        return np.where(typical > 0, typical, medians(typical, self.component, 1)[0] or 1.0)
 
 
 @dataclass(frozen=True)

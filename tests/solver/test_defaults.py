@@ -1,6 +1,7 @@
 """Defaults that come from the data: the ridge, Huber's delta, and what is held out."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
@@ -97,6 +98,18 @@ def test_a_component_without_a_minimiser_gets_the_centre(loss, label):
     assert (fit.converged, fit.unbounded) == (True, 2)
     np.testing.assert_allclose(fit.x[:2, :1], [fit.loss_options["centre"]] * 2, atol=1e-6)
     np.testing.assert_allclose(loss.predict(fit.x, a[:, None])[:2], label, atol=1e-15)
+
+
+def test_a_classifier_on_a_real_map_with_components_of_one_class(shared_data):
+    groups = pd.read_csv(shared_data / "california" / "housing.csv").sample(4000, random_state=0)
+    counts = np.log(groups[["total_rooms", "population", "households"]])
+    features = pd.concat([groups[["median_income", "housing_median_age"]], counts], axis=1)
+    adjacency = graphs.neighbour_graph(groups[["latitude", "longitude"]], 5, spherical=True)
+    dear = groups["median_house_value"] > groups["median_house_value"].median()
+    standard = (features - features.mean()) / features.std()
+    fit = solve(losses.Logistic(), adjacency, standard, dear)
+    assert all(summary.converged for summary in [*fit.trials, fit])
+    assert np.mean(losses.Logistic().predict(fit.x, standard.to_numpy()) == dear) > 0.85
 
 
 def test_a_centre_has_a_slope_for_each_feature():
