@@ -87,7 +87,7 @@ class Newton:
         slope, stiffness = self.edges.expand(self._at.differences, self.level, self._edge_scale)
         descent = graph.inflow(slope) - gradient
         damping = self._damping * self.level * self._weight / self._range**2
-        damping += 1e-14 * graph.around(norms(slope)) / self._range  # against the flows' rounding
+        damping += 1e-16 * graph.around(norms(slope)) / self._range  # against the flows' rounding
         system = System(graph, hessian, stiffness)
         step, iterations = self.system.solve(system, self.nodes, damping, descent, self.level, most)
         if not np.isfinite(step).all():

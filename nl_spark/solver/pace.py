@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nl_spark._typing import Floats
 from nl_spark.numerics.network import Graph
 from nl_spark.solver.admm import Sweeps
 from nl_spark.solver.judge import Judge, Verdict
@@ -47,6 +48,7 @@ class Pace:
     def __init__(self, judge: Judge, state: State) -> None:
         problem = judge.problem
         self.judge, self.problem, self.state, self.tol = judge, problem, state, judge.tol
+        self._start = state.x.copy()
         self.method: Sweeps | Newton
         self.method = self.sweeps = Sweeps(problem, state)
         self.iterations = 0
@@ -122,22 +124,25 @@ class Pace:
             state.x, state.y, self.problem.costs.memory[:] = self._before_newton
             system, self.method, self._motion = self.method.system, self.sweeps, math.inf
             if precise := system.more_precise():
-                self._forget_wild_start()
+                # An earlier solve with a wild node may have dragged tame ones along.
+                self._fall_back_on(tamed(self.problem, self.problem.land.alone))
                 self._try_newton(precise)
         elif rescue := next(filter(self._stalled, self._rescues), None):
             self._rescues.remove(rescue)
             self._try_newton(NewtonSystem.affordable(self.problem, rescue.multigrid, rescue.effort))
 
-    def _forget_wild_start(self) -> None:
-        """An earlier solve with a wild node may have dragged tame ones along."""
-        problem, state = self.problem, self.state
-        cold = tamed(problem, problem.land.alone)
-        if not problem.objective(state.x) < problem.objective(cold):
-            state.x, state.y = cold.copy(), np.zeros_like(state.y)
+    def _fall_back_on(self, other: Floats) -> None:
+        """Take another x in the components where the present one costs over twice as much."""
+        problem, state, judge = self.problem, self.state, self.judge
+        now, there = (problem.by_component(judge.stakes(x).objective) for x in (state.x, other))
+        worse = ~(now <= 2 * there)[problem.land.component]
+        state.x = np.where(worse[:, None], other, state.x)
 
     def _try_newton(self, system: NewtonSystem | None) -> None:
         if system is None:
             return
+        if self.problem.has_gap:  # sweeps can throw x far where the costs are nearly flat
+            self._fall_back_on(self._start)
         before = self.state.x.copy(), self.state.y.copy(), self.problem.costs.memory.copy()
         if newton := Newton.start(self.judge, self.state, system):
             self.method, self._rescues, self._motion = newton, [], 0.0
